@@ -1,0 +1,114 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::device::Backend;
+
+/// Says when a job's CPU or GPU use dropped, and why. With no command, shows the whole machine.
+#[derive(Parser)]
+#[command(name = "dropoff", version, args_conflicts_with_subcommands = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub overview: Collecting,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a built-in profile or a TOML file, and record it
+    Run(Run),
+    /// Watch a program and all its descendants, and record them
+    Watch(Watch),
+    /// Play a recording back, or follow one that is still growing
+    Replay {
+        /// The recording [default: the newest in the state folder]
+        file: Option<PathBuf>,
+    },
+    /// Print the summary of a recording
+    Report(Report),
+    /// List the built-in profiles, or print one for copying
+    Profiles { name: Option<String> },
+    /// Say what can be measured here, and how to enable the rest
+    Doctor {
+        /// Also check every device: results, timing, pool figures and driver fields
+        #[arg(long)]
+        self_test: bool,
+    },
+}
+
+#[derive(Args, Clone)]
+pub struct Collecting {
+    /// Record to this file, in which {rank} and {host} are filled in
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Replace the file if it exists
+    #[arg(long)]
+    pub force: bool,
+    /// Show no dashboard, as when input or output is not a terminal
+    #[arg(long)]
+    pub headless: bool,
+    /// Stop recording after this long, as in 30s or 2h
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub duration: Option<Duration>,
+    /// The time between samples, from 10ms to 1m
+    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = interval)]
+    pub interval: Duration,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// A name from `dropoff profiles`, or a TOML file
+    pub profile: String,
+    /// Change a parameter; values with commas between them run in turn
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub settings: Vec<String>,
+    /// Where kernels run
+    #[arg(long, value_enum, default_value = "auto", ignore_case = true)]
+    pub device: Backend,
+    #[command(flatten)]
+    pub collecting: Collecting,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("target").required(true))]
+pub struct Watch {
+    /// A process that is already running
+    #[arg(short, long, group = "target")]
+    pub pid: Option<u32>,
+    #[command(flatten)]
+    pub collecting: Collecting,
+    /// A command to start, after `--`
+    #[arg(group = "target", trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// The recording [default: the newest in the state folder]
+    pub file: Option<PathBuf>,
+    /// Print every figure, as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn time_within(text: &str, least: Duration, most: Duration) -> Result<Duration, String> {
+    let time =
+        humantime::parse_duration(text).map_err(|_| "expected a time with its unit, such as 500ms, 30s or 2h")?;
+    let [from, to] = [least, most].map(humantime::format_duration);
+    if (least..=most).contains(&time) { Ok(time) } else { Err(format!("expected a time from {from} to {to}")) }
+}
+
+/// A bare number is seconds, as for `sleep` and `timeout`.
+fn duration(text: &str) -> Result<Duration, String> {
+    let text = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_owned() };
+    time_within(&text, Duration::from_millis(1), Duration::from_secs(10 * 31_557_600))
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    time_within(text, Duration::from_millis(10), Duration::from_secs(60))
+}

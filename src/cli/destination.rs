@@ -1,0 +1,124 @@
+//! Where a recording goes. Nothing is replaced unless that was asked for and the job has started.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+
+use super::{UsageError, launcher};
+use crate::record::Tape;
+use crate::sample::host_name;
+
+const EXTENSION: &str = "drop";
+
+fn state_folder() -> anyhow::Result<PathBuf> {
+    let chosen = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let base = chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    Ok(base.context("there is no home folder; name a file, or set XDG_STATE_HOME")?.join("dropoff"))
+}
+
+pub fn newest_recording() -> anyhow::Result<PathBuf> {
+    let folder = state_folder()?;
+    let paths = fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let newest = paths
+        .filter(|path| path.extension().is_some_and(|found| found == EXTENSION))
+        .max_by_key(|path| path.metadata().and_then(|m| m.modified()).ok());
+    newest.with_context(|| {
+        format!("there is no recording in {}; name one, or make one with `dropoff run tour`", folder.display())
+    })
+}
+
+/// A launched command's output lies beside its recording.
+pub fn log_beside(recording: &Path) -> PathBuf {
+    recording.with_added_extension("log")
+}
+
+pub struct Destination {
+    pub path: PathBuf,
+    pub tape: Arc<Tape>,
+    may_replace: bool,
+    /// Each file that was made, and the name that it is to have. They are removed unless kept.
+    made: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Destination {
+    /// With no `output`, makes a name from `title` in the state folder.
+    pub fn claim(output: Option<&Path>, may_replace: bool, title: &str) -> anyhow::Result<Self> {
+        let path = match output {
+            Some(path) => path.to_str().map_or_else(
+                || path.to_owned(),
+                |path| {
+                    path.replace("{rank}", &launcher::rank().unwrap_or(0).to_string())
+                        .replace("{host}", &host_name().replace('/', "_"))
+                        .into()
+                },
+            ),
+            None => {
+                let name = Path::new(title.split(' ').next().unwrap_or_default())
+                    .file_stem()
+                    .unwrap_or_default()
+                    .to_string_lossy();
+                let name: String =
+                    name.chars().filter(|&c| c.is_ascii_alphanumeric() || c == '-' || c == '_').take(32).collect();
+                state_folder()?.join(format!(
+                    "{}-{name}-{}.{EXTENSION}",
+                    jiff::Zoned::now().strftime("%Y%m%d-%H%M%S"),
+                    std::process::id()
+                ))
+            }
+        };
+        if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
+            let mode = if output.is_some() { 0o777 } else { 0o700 };
+            let made = fs::DirBuilder::new().recursive(true).mode(mode).create(folder);
+            made.with_context(|| format!("cannot make the folder {}; choose another with -o", folder.display()))?;
+        }
+        let mut made = Vec::new();
+        let tape = Arc::new(create(&path, may_replace, &mut made, Tape::create)?);
+        Ok(Self { path, tape, may_replace, made })
+    }
+
+    pub fn create_log(&mut self) -> anyhow::Result<File> {
+        create(&log_beside(&self.path), self.may_replace, &mut self.made, |path| {
+            File::options().append(true).create_new(true).mode(0o600).open(path)
+        })
+    }
+
+    /// Puts the files in their places for good.
+    pub fn keep(&mut self) -> anyhow::Result<()> {
+        let mut moves = std::mem::take(&mut self.made).into_iter().filter(|(made, wanted)| made != wanted);
+        moves.try_for_each(|(made, wanted)| {
+            fs::rename(made, &wanted).with_context(|| format!("cannot replace {}", wanted.display()))
+        })
+    }
+}
+
+fn create<T>(
+    path: &Path,
+    may_replace: bool,
+    made: &mut Vec<(PathBuf, PathBuf)>,
+    open: impl Fn(&Path) -> std::io::Result<T>,
+) -> anyhow::Result<T> {
+    let shown = path.display();
+    if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+        return Err(UsageError(format!("{shown} is not a regular file; give -o the name of a file")).into());
+    }
+    let is_replacing = may_replace && path.symlink_metadata().is_ok();
+    let at =
+        if is_replacing { path.with_added_extension(format!("new-{}", std::process::id())) } else { path.to_owned() };
+    let opened = open(&at).map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => anyhow!("{shown} exists; choose another name, or pass --force to replace it"),
+        _ => anyhow!("cannot create {shown}: {error}; choose another place with -o"),
+    })?;
+    made.push((at, path.to_owned()));
+    Ok(opened)
+}
+
+impl Drop for Destination {
+    fn drop(&mut self) {
+        // They hold nothing, so one that cannot be removed does no harm.
+        self.made.iter().for_each(|(made, _)| drop(fs::remove_file(made)));
+    }
+}

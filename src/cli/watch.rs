@@ -1,0 +1,225 @@
+//! `dropoff watch`.
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::process::{ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
+
+use anyhow::Context as _;
+
+use super::arguments::{Collecting, Watch};
+use super::destination::{Destination, log_beside};
+use super::session::{Event, Session, closing_summary};
+use super::signals::{Signal, Signals};
+use super::{complain, job};
+use crate::collect::{Collector, Setup};
+use crate::model::{Clock, Mode, Outcome, nanos};
+use crate::sample::{self, Target, masked_command, survey};
+use crate::ui::{Context, Request};
+
+/// How long a job has to end after SIGTERM, before it is killed.
+const GRACE: Duration = Duration::from_secs(10);
+
+pub fn watch(arguments: &Watch) -> anyhow::Result<ExitCode> {
+    let options = &arguments.collecting;
+    let Some(pid) = arguments.pid else { return launch(&arguments.command, options) };
+    let (pid, title) = survey::identify(pid).map_err(anyhow::Error::msg)?;
+    sample::reserve_descriptors();
+    let destination = Destination::claim(options.output.as_deref(), options.force, &title)?;
+    let mut session = Session::new(Signals::catch()?, options.wants_dashboard())?;
+    session.deadline = options.duration.map(|duration| Instant::now() + duration);
+    let (destination, _) = attach(&mut session, pid, title, destination, options)?;
+    session.close();
+    // After a hang-up there is nobody to print for.
+    let printed =
+        super::print(&closing_summary(destination.tape.clone(), Some(&destination.path))).unwrap_or(ExitCode::SUCCESS);
+    Ok(if destination.tape.failure().is_some() { ExitCode::FAILURE } else { printed })
+}
+
+/// Records a running process. Also returns whether it ended by a key or with the job, and not by force.
+pub fn attach(
+    session: &mut Session,
+    pid: u32,
+    title: String,
+    mut destination: Destination,
+    options: &Collecting,
+) -> anyhow::Result<(Destination, bool)> {
+    destination.keep()?;
+    let target = Some(Target { pids: vec![pid], is_child: false });
+    let setup = Setup {
+        mode: Mode::Watch,
+        title,
+        target,
+        interval: nanos(options.interval),
+        clock: Clock::start(),
+        tape: destination.tape.clone(),
+    };
+    let collector = session.collect(setup, Context::default(), true)?;
+    let ending = record_until_end(session, collector);
+    Ok((destination, matches!(ending, Event::Request(_) | Event::JobEnded)))
+}
+
+/// For a job that is not a child of this process. A hang-up does not end the recording.
+fn record_until_end(session: &mut Session, collector: Collector) -> Event {
+    let is_ending =
+        |event: &Event| !matches!(event, Event::HangUp | Event::Signal(Signal { number: libc::SIGHUP, .. }));
+    let ending = std::iter::repeat_with(|| session.next()).find(is_ending).unwrap_or(Event::Deadline);
+    collector.finish(Outcome { exit_code: None, stopped_early: !matches!(ending, Event::JobEnded) });
+    if matches!(ending, Event::JobEnded) {
+        session.linger();
+    }
+    ending
+}
+
+fn launch(command: &[OsString], options: &Collecting) -> anyhow::Result<ExitCode> {
+    let (title, has_screen) =
+        (masked_command(command.iter().map(|word| word.to_string_lossy())), options.wants_dashboard());
+    let mut destination = Destination::claim(options.output.as_deref(), options.force, &title)?;
+    let log = has_screen.then(|| destination.create_log()).transpose()?;
+    let (signals, clock) = (Signals::catch()?, Clock::start());
+    let pid = match job::launch(command, log) {
+        Ok(pid) => pid,
+        Err(error) => {
+            let is_missing = error.kind() == ErrorKind::NotFound;
+            let why = if is_missing {
+                "there is no such command; check its name and PATH".to_owned()
+            } else {
+                error.to_string()
+            };
+            complain(&format!("cannot run `{}`: {why}", command[0].to_string_lossy()));
+            return Ok(ExitCode::from(if is_missing { 127 } else { 126 }));
+        }
+    };
+    destination.keep()?;
+    if !has_screen {
+        job::release_streams(false)?;
+    }
+    sample::reserve_descriptors();
+    let mut session = Session::new(signals, has_screen)?;
+    let target = Some(Target { pids: vec![pid], is_child: true });
+    let setup = Setup {
+        mode: Mode::Watch,
+        title,
+        target,
+        interval: nanos(options.interval),
+        clock,
+        tape: destination.tape.clone(),
+    };
+    let collector = session.collect(
+        setup,
+        Context { log: has_screen.then(|| log_beside(&destination.path)), owns_job: true, ..Context::default() },
+        false,
+    )?;
+    session.deadline = options.duration.map(|duration| Instant::now() + duration);
+    let tell = session.teller();
+    std::thread::Builder::new()
+        .name("dropoff-reaper".to_owned())
+        .spawn(move || tell(Event::Exited(job::reap_until(pid).unwrap_or_default())))?;
+    if has_screen {
+        under_dashboard(session, collector, &destination, pid)
+    } else {
+        Ok(headless(session, collector, &destination, pid))
+    }
+}
+
+fn ended(status: ExitStatus) -> Outcome {
+    Outcome { exit_code: Some(job::exit_code(status)), stopped_early: false }
+}
+
+const CUT_SHORT: Outcome = Outcome { exit_code: None, stopped_early: true };
+
+/// Stands in for the job: passes signals on, and ends when and as it does.
+fn headless(mut session: Session, collector: Collector, destination: &Destination, pid: u32) -> ExitCode {
+    let mut collector = Some(collector);
+    let is_session_leader = job::leads_its_session();
+    let status = loop {
+        match session.next() {
+            Event::Exited(status) => break status,
+            Event::Deadline => collector.take().into_iter().for_each(|collector| collector.finish(CUT_SHORT)),
+            // A terminal's hang-up goes to the session's leader alone. The job may have just ended.
+            Event::Signal(Signal { number, is_from_terminal })
+                if !is_from_terminal || (number == libc::SIGHUP && is_session_leader) =>
+            {
+                drop(job::signal(pid, number));
+            }
+            _ => {}
+        }
+    };
+    collector.into_iter().for_each(|collector| collector.finish(ended(status)));
+    session.close();
+    if std::io::stderr().is_terminal() {
+        let _ = write!(std::io::stderr(), "\n{}", closing_summary(destination.tape.clone(), Some(&destination.path)));
+    }
+    job::exit_like(status)
+}
+
+fn under_dashboard(
+    mut session: Session,
+    collector: Collector,
+    destination: &Destination,
+    pid: u32,
+) -> anyhow::Result<ExitCode> {
+    let mut is_stopping = false;
+    let status = loop {
+        let number = match session.next() {
+            Event::Exited(status) => break Some(status),
+            Event::Request(Request::LeaveRunning) => return leave_running(session, collector, destination, pid),
+            Event::Request(Request::StopJob) | Event::Deadline if is_stopping => libc::SIGKILL,
+            Event::Request(Request::StopJob) => libc::SIGTERM,
+            Event::Deadline => break None,
+            Event::Signal(signal) if signal.number != libc::SIGHUP => break None,
+            _ => continue,
+        };
+        (is_stopping, session.deadline) = (true, Some(Instant::now() + GRACE));
+        // A stopped process acts on a signal only once it is continued. Any may have ended meanwhile.
+        let members: Vec<_> =
+            collector.members.read().iter().copied().filter(|&member| member != pid).chain([pid]).collect();
+        members
+            .into_iter()
+            .for_each(|member| drop(job::signal(member, number).and_then(|()| job::signal(member, libc::SIGCONT))));
+        session.screen.iter().for_each(|screen| {
+            screen.say(format!("stopping the job; it is killed in {} s, or on q and s again", GRACE.as_secs()))
+        });
+    };
+    collector.finish(status.map_or(CUT_SHORT, ended));
+    if status.is_some() && !is_stopping {
+        session.linger();
+    }
+    session.close();
+    let running =
+        if status.is_none() { format!("The job is still running, as process {pid}.\n") } else { String::new() };
+    let log = log_beside(&destination.path);
+    // After a hang-up there is nobody to print for.
+    let _ = super::print(&format!(
+        "{}Its output is in {}\n{running}",
+        closing_summary(destination.tape.clone(), Some(&destination.path)),
+        log.display()
+    ));
+    Ok(status.filter(|_| !is_stopping).map_or(ExitCode::SUCCESS, |status| ExitCode::from(job::exit_code(status) as u8)))
+}
+
+fn leave_running(
+    mut session: Session,
+    collector: Collector,
+    destination: &Destination,
+    pid: u32,
+) -> anyhow::Result<ExitCode> {
+    session.close();
+    let failed = || format!("the job goes on as process {pid}, but its recording cannot");
+    let mut paused = collector.pause().with_context(failed)?;
+    if !job::fork_into_background().with_context(failed)? {
+        let path = destination.path.display();
+        return super::print(&format!(
+            "The job goes on as process {pid}, and so does its recording. Rejoin it with:\n  dropoff replay {path}\n"
+        ));
+    }
+    paused.disown();
+    let deadline = session.deadline;
+    // Its threads did not come along.
+    std::mem::forget(session);
+    let mut session = Session::new(Signals::catch()?, false)?;
+    session.deadline = deadline;
+    let collector = session.resume(paused)?;
+    record_until_end(&mut session, collector);
+    Ok(ExitCode::SUCCESS)
+}

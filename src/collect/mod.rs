@@ -1,0 +1,125 @@
+//! Runs the sources, each on a thread of its own, and joins what they send into one recording.
+
+mod recorder;
+mod sources;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+
+use crate::model::{Batch, Clock, Id, Job, MILLISECOND, Mode, Nanos, Outcome};
+use crate::record::Tape;
+use crate::sample::gpu::GpuSampler;
+use crate::sample::{Members, Roots, Sampler, Target};
+use crate::workload;
+use recorder::Recorder;
+
+/// Messages that may wait in each channel: many seconds' worth.
+const BACKLOG: usize = 1024;
+/// How long the end waits for a source that may be stuck.
+const LAST_SAMPLE_PATIENCE: Duration = Duration::from_millis(700);
+
+pub struct Setup {
+    pub mode: Mode,
+    pub title: String,
+    /// Nothing for the whole machine.
+    pub target: Option<Target>,
+    pub interval: Nanos,
+    pub clock: Clock,
+    pub tape: Arc<Tape>,
+}
+
+/// All that a recording needs to go on, with no thread running.
+pub struct Paused {
+    clock: Clock,
+    interval: Nanos,
+    sampler: Sampler,
+    gpus: GpuSampler,
+    recorder: Recorder,
+    members: Members,
+    written: Receiver<()>,
+}
+
+pub struct Collector {
+    /// Where a profile's workers report.
+    pub work: Sender<workload::Report>,
+    /// The job's processes.
+    pub members: Members,
+    /// Signals each block that is written.
+    pub written: Receiver<()>,
+    clock: Clock,
+    interval: Nanos,
+    stop_sources: Sender<()>,
+    outcome: Sender<Option<Outcome>>,
+    /// Each thread hands its state back when it ends.
+    states: (Receiver<Sampler>, Receiver<GpuSampler>, Receiver<Recorder>),
+}
+
+impl Paused {
+    pub fn new(Setup { mode, title, target, interval, clock, tape }: Setup) -> Self {
+        let (mut first, members, (signal, written)) = (Batch::default(), Members::default(), bounded(1));
+        let started_unix_ms = jiff::Timestamp::now().as_millisecond() - (clock.now() / MILLISECOND) as i64;
+        first.define(
+            Id::JOB,
+            Job { mode, title, started_unix_ms, interval, recorder_version: env!("CARGO_PKG_VERSION").to_owned() },
+        );
+        let sampler = Sampler::new(Roots::system(), target, members.clone(), clock, interval);
+        let recorder = Recorder::new(tape, clock, interval, first, signal);
+        Self { clock, interval, sampler, gpus: GpuSampler::new(members.clone()), recorder, members, written }
+    }
+
+    /// Goes on in a process that is no longer the job's parent.
+    pub fn disown(&mut self) {
+        self.sampler.disown();
+    }
+
+    /// `on_job_end` is called when no process of the job is left.
+    pub fn start(self, on_job_end: impl FnOnce() + Send + 'static) -> std::io::Result<Collector> {
+        let Paused { clock, interval, sampler, gpus, recorder, members, written } = self;
+        let ((stop_sources, stop), (outcome, outcomes)) = (bounded(0), bounded(1));
+        let ((samples_in, samples), (gpus_in, gpu_readings), (work, reports)) =
+            (bounded(BACKLOG), bounded(BACKLOG), bounded(BACKLOG));
+        let pace = sources::Pace { clock, interval, stop };
+        let (gpu_pace, inputs) = (pace.clone(), recorder::Inputs { samples, gpus: gpu_readings, reports, outcomes });
+        let states = (
+            spawn("dropoff-sample", sampler, move |sampler| sources::threads(sampler, &pace, samples_in, on_job_end))?,
+            spawn("dropoff-nvml", gpus, move |gpus| sources::gpus(gpus, &gpu_pace, &gpus_in))?,
+            spawn("dropoff-record", recorder, move |recorder| recorder.run(&inputs))?,
+        );
+        Ok(Collector { work, members, written, clock, interval, stop_sources, outcome, states })
+    }
+}
+
+impl Collector {
+    /// Takes a last sample and closes the recording. A source that hangs is not waited for.
+    pub fn finish(self, outcome: Outcome) {
+        // Each fails only if the recorder has panicked, which has been reported.
+        let _ = self.outcome.send(Some(outcome));
+        drop(self.stop_sources);
+        let _ = self.states.2.recv();
+    }
+
+    /// Stops every thread, leaving the recording open. Gives nothing if `/proc` hangs.
+    pub fn pause(self) -> Option<Paused> {
+        let Collector { members, written, clock, interval, stop_sources, outcome, states, .. } = self;
+        outcome.send(None).ok()?;
+        drop(stop_sources);
+        let (recorder, sampler) = (states.2.recv().ok()?, states.0.recv_timeout(LAST_SAMPLE_PATIENCE).ok()?);
+        let gpus = states.1.recv_timeout(LAST_SAMPLE_PATIENCE).unwrap_or_else(|_| GpuSampler::new(members.clone()));
+        Some(Paused { clock, interval, sampler, gpus, recorder, members, written })
+    }
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    mut state: T,
+    run: impl FnOnce(&mut T) + Send + 'static,
+) -> std::io::Result<Receiver<T>> {
+    let (hand_back, returned) = bounded(1);
+    let work = move || {
+        run(&mut state);
+        drop(hand_back.send(state));
+    };
+    std::thread::Builder::new().name(name.to_owned()).spawn(work).map(|_| returned)
+}

@@ -1,0 +1,161 @@
+//! Cuts what the sources send into slices of time, and notices those that fall silent.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, TryRecvError, never, select_biased};
+
+use super::LAST_SAMPLE_PATIENCE;
+use crate::device::Pool;
+use crate::model::{Batch, Clock, Id, MarkKind, Metric, Nanos, Outcome, SECOND, units};
+use crate::record::{Meter, Source, Tape, Writer};
+use crate::sample::{Sample, longest_tick};
+use crate::workload::Report;
+
+pub struct Inputs {
+    pub samples: Receiver<Sample>,
+    pub gpus: Receiver<Batch>,
+    pub reports: Receiver<Report>,
+    /// Ends the run: with the outcome, or with nothing if the recording is to go on later.
+    pub outcomes: Receiver<Option<Outcome>>,
+}
+
+/// When a source was last heard, and whether what it said then has been withdrawn.
+struct Pulse {
+    source: Source,
+    name: &'static str,
+    heard_at: Nanos,
+    is_stale: bool,
+}
+
+pub struct Recorder {
+    writer: Writer,
+    tape: Arc<Tape>,
+    meter: Meter,
+    clock: Clock,
+    interval: Nanos,
+    pools: Vec<(Id, Arc<Pool>)>,
+    threads: Pulse,
+    gpus: Pulse,
+    own: Batch,
+    written: Sender<()>,
+}
+
+impl Recorder {
+    pub fn new(tape: Arc<Tape>, clock: Clock, interval: Nanos, first: Batch, written: Sender<()>) -> Self {
+        let pulse = |source, name| Pulse { source, name, heard_at: clock.now(), is_stale: false };
+        let (threads, gpus) = (pulse(Source::Threads, "/proc"), pulse(Source::Gpus, "the GPU driver"));
+        Self {
+            writer: Writer::new(tape.clone()),
+            tape,
+            meter: Meter::default(),
+            clock,
+            interval,
+            pools: Vec::new(),
+            threads,
+            gpus,
+            own: first,
+            written,
+        }
+    }
+
+    pub fn run(&mut self, inputs: &Inputs) {
+        let mut samples = inputs.samples.clone();
+        let outcome = loop {
+            // The samples set the beat. Without them, the other sources go on at their own.
+            let patience = if self.threads.is_stale { self.interval } else { self.interval + SECOND / 2 };
+            select_biased! {
+                recv(inputs.outcomes) -> outcome => break outcome.unwrap_or_default(),
+                recv(samples) -> sample => match sample {
+                    Ok(sample) => self.slice(Some(sample), inputs),
+                    Err(_) => samples = never(),
+                },
+                default(Duration::from_nanos(patience)) => self.slice(None, inputs),
+            }
+            self.commit(false);
+        };
+        let mut last: Vec<_> = std::iter::from_fn(|| inputs.samples.recv_timeout(LAST_SAMPLE_PATIENCE).ok()).collect();
+        let very_last = last.pop();
+        for sample in last {
+            self.slice(Some(sample), inputs);
+            self.commit(false);
+        }
+        outcome.into_iter().for_each(|outcome| self.own.define(Id::OUTCOME, outcome));
+        self.slice(very_last, inputs);
+        self.commit(true);
+    }
+
+    fn commit(&mut self, is_last: bool) {
+        let before = self.tape.end();
+        if is_last {
+            self.writer.flush()
+        } else {
+            self.writer.commit()
+        }
+        if self.tape.end() > before {
+            // A signal that is still waiting serves for this block too.
+            let _ = self.written.try_send(());
+        }
+    }
+
+    fn slice(&mut self, sample: Option<Sample>, inputs: &Inputs) {
+        let (start, end) =
+            (self.writer.reached(), sample.as_ref().map_or_else(|| self.clock.now(), |sample| sample.end));
+        let length = end.saturating_sub(start);
+        let observed = length <= longest_tick(self.interval);
+        self.writer.begin(end, observed);
+        if !observed {
+            let text = format!(
+                "nothing was sampled for {}: the machine was suspended or dropoff was stopped",
+                units::duration(length as f64)
+            );
+            self.own.mark(start, MarkKind::Gap, text);
+            (self.threads.heard_at, self.gpus.heard_at) = (end, end);
+        }
+        let stale_after = SECOND + 2 * self.interval;
+        self.threads.check(sample.is_some(), end, stale_after, &mut self.writer, &mut self.own);
+        self.writer.apply(Source::Threads, sample.map(|sample| sample.readings).unwrap_or_default());
+
+        let gpus: Vec<_> = std::iter::repeat_with(|| inputs.gpus.try_recv()).take(inputs.gpus.len().max(1)).collect();
+        // A machine with no driver has no source to fall silent.
+        let is_heard = !matches!(gpus[0], Err(TryRecvError::Empty));
+        self.gpus.check(is_heard, end, 2 * stale_after, &mut self.writer, &mut self.own);
+        gpus.into_iter().flatten().for_each(|batch| self.writer.apply(Source::Gpus, batch));
+
+        self.meter.allow(length.max(self.interval));
+        for report in inputs.reports.try_iter().take(super::BACKLOG) {
+            self.pools.extend(report.pools);
+            self.meter.readings(report.readings);
+            report.completions.into_iter().for_each(|completion| self.meter.count(completion));
+        }
+        for (device, pool) in &self.pools {
+            let peak = pool.take_peak();
+            self.own.set(*device, Metric::PoolUsed, peak.used);
+            self.own.set(*device, Metric::PoolReserved, peak.reserved);
+            self.own.set(*device, Metric::PoolLimit, pool.limit());
+            self.own.set(*device, Metric::InFlight, pool.take_peak_in_flight());
+        }
+        self.writer.apply(Source::Work, self.meter.take());
+        self.writer.apply(Source::Work, self.own.take());
+    }
+}
+
+impl Pulse {
+    fn check(&mut self, is_heard: bool, now: Nanos, stale_after: Nanos, writer: &mut Writer, out: &mut Batch) {
+        if is_heard {
+            self.heard_at = now;
+        }
+        let is_stale = now.saturating_sub(self.heard_at) > stale_after;
+        match (std::mem::replace(&mut self.is_stale, is_stale), is_stale) {
+            (false, true) => {
+                writer.withdraw(self.source);
+                out.mark(now, MarkKind::Stale, format!("{} has stopped answering; its figures are unknown", self.name));
+            }
+            (true, false) => {
+                writer.restore(self.source);
+                out.mark(now, MarkKind::Stale, format!("{} answers again", self.name));
+            }
+            _ => {}
+        }
+    }
+}

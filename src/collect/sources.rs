@@ -1,0 +1,59 @@
+//! The loops that pace the samplers.
+
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+
+use crate::model::{Batch, Clock, Nanos};
+use crate::sample::gpu::{self, GpuSampler};
+use crate::sample::{Sample, Sampler, longest_tick};
+
+#[derive(Clone)]
+pub struct Pace {
+    pub clock: Clock,
+    pub interval: Nanos,
+    pub stop: Receiver<()>,
+}
+
+impl Pace {
+    /// Sleeps to the next multiple of the interval, never to catch up. Returns false when told to stop.
+    fn wait(&self) -> bool {
+        let now = self.clock.now();
+        let next = (now + self.interval / 4).next_multiple_of(self.interval);
+        self.stop.recv_timeout(Duration::from_nanos(next - now)) == Err(RecvTimeoutError::Timeout)
+    }
+}
+
+pub fn threads(sampler: &mut Sampler, pace: &Pace, samples: Sender<Sample>, on_job_end: impl FnOnce()) {
+    let (mut on_job_end, mut goes_on) = (Some(on_job_end), true);
+    loop {
+        // A sample cannot be dropped, since it holds changes. Skipping one makes the next longer.
+        let is_unheard = !samples.is_full() && samples.send(sampler.sample(pace.clock.now())).is_err();
+        if is_unheard || !goes_on {
+            return;
+        }
+        on_job_end.take_if(|_| sampler.job_has_ended()).into_iter().for_each(|tell| tell());
+        goes_on = pace.wait();
+    }
+}
+
+pub fn gpus(sampler: &mut GpuSampler, pace: &Pace, readings: &Sender<Batch>) {
+    let nvml = match gpu::start() {
+        Ok(nvml) => nvml,
+        Err(why_not) => return drop(readings.send(sampler.give_up(&why_not))),
+    };
+    let (mut gpus, mut sampled_at) = (gpu::list(&nvml), pace.clock.now());
+    loop {
+        let now = pace.clock.now();
+        // Handles go stale when the machine is suspended.
+        if now - std::mem::replace(&mut sampled_at, now) > longest_tick(pace.interval) {
+            gpus = gpu::list(&nvml);
+        }
+        let is_unheard = !readings.is_full() && readings.send(sampler.sample(&gpus, now)).is_err();
+        if is_unheard || !pace.wait() {
+            // Shutting NVML down can hang, and the process is about to end.
+            drop(gpus);
+            return std::mem::forget(nvml);
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The parts of the `dropoff` program. This is a library so that tests can reach them, and is no
+//! stable interface. `docs/architecture.md` says how they fit together.
+
+pub mod cli;
+pub mod collect;
+pub mod device;
+pub mod model;
+pub mod record;
+pub mod report;
+pub mod sample;
+pub mod timeline;
+pub mod ui;
+pub mod workload;

@@ -1,0 +1,158 @@
+//! Every metric, declared once. The numbers are stored in recordings and never change.
+
+/// Shares are stored in millionths.
+pub const WHOLE: u64 = 1_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Metric(pub u16);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Nanoseconds,
+    Count,
+    Bytes,
+    Millionths,
+    Megahertz,
+    Milliwatts,
+    Celsius,
+}
+
+/// How two intervals combine into one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rollup {
+    /// The increase of a counter: amounts add.
+    Sum,
+    /// A gauge: the mean, minimum and maximum over the time in which it was known.
+    Level,
+}
+
+macro_rules! metrics {
+    ($($id:literal $constant:ident $name:literal $unit:ident $rollup:ident $help:literal)*) => {
+        // Spelled like the variants of an enum, which this is not: newer recordings may hold more.
+        #[allow(non_upper_case_globals)]
+        impl Metric {
+            $(#[doc = $help] pub const $constant: Metric = Metric($id);)*
+
+            pub const ALL: &[Metric] = &[$(Metric::$constant),*];
+
+            pub fn name(self) -> &'static str {
+                match self.0 { $($id => $name,)* _ => "" }
+            }
+
+            pub fn help(self) -> &'static str {
+                match self.0 { $($id => $help,)* _ => "" }
+            }
+
+            pub fn unit(self) -> Unit {
+                match self.0 { $($id => Unit::$unit,)* _ => Unit::Count }
+            }
+
+            pub fn rollup(self) -> Rollup {
+                match self.0 { $($id => Rollup::$rollup,)* _ => Rollup::Sum }
+            }
+        }
+    };
+}
+
+metrics! {
+    1 Cpu "cpu" Nanoseconds Sum "Time running on a CPU, user and system together"
+    2 RunQueue "run_queue" Nanoseconds Sum "Time runnable but waiting for a CPU"
+    3 WaitLock "wait.lock" Nanoseconds Sum "Time waiting on a lock, barrier or condition (sampled)"
+    4 WaitTimer "wait.timer" Nanoseconds Sum "Time asleep until a set time (sampled)"
+    5 WaitDisk "wait.disk" Nanoseconds Sum "Time waiting for storage (sampled)"
+    6 WaitPipe "wait.pipe" Nanoseconds Sum "Time waiting on a pipe, local socket or terminal (sampled)"
+    7 WaitNetwork "wait.network" Nanoseconds Sum "Time waiting on a network socket (sampled)"
+    8 WaitChild "wait.child" Nanoseconds Sum "Time waiting for a child process (sampled)"
+    9 WaitDevice "wait.device" Nanoseconds Sum "Time waiting on a GPU or another device (sampled)"
+    10 WaitStopped "wait.stopped" Nanoseconds Sum "Time stopped by a signal, debugger or freezer (sampled)"
+    11 WaitUnknown "wait.unknown" Nanoseconds Sum "Time waiting on something that could not be told (sampled)"
+    12 Wakeups "wakeups" Count Sum "Times a thread was put on a CPU"
+    13 SystemCpu "cpu.system" Nanoseconds Sum "The part of the CPU time spent in the kernel"
+    14 GapCpu "cpu.in_gaps" Nanoseconds Sum "CPU time used while nothing could be sampled"
+    15 VoluntarySwitches "switches.voluntary" Count Sum "Times a thread gave up its CPU"
+    16 ForcedSwitches "switches.forced" Count Sum "Times a thread was pre-empted"
+    17 MinorFaults "faults.minor" Count Sum "Page faults served from memory"
+    18 MajorFaults "faults.major" Count Sum "Page faults that needed storage"
+    19 LastCpu "last_cpu" Count Level "The CPU on which a thread last ran"
+    20 ShortLivedCpu "cpu.short_lived" Nanoseconds Sum "The part of a job's CPU time that was learnt only when processes were reaped"
+
+    30 Samples "samples" Count Sum "Samples taken"
+    31 Sampled "sampled" Nanoseconds Sum "Time that the samples of threads cover"
+    32 LostEvents "lost_events" Count Sum "Events dropped because a channel was full"
+    33 ThinnedSpans "thinned_spans" Count Sum "Device operations counted but not kept one by one"
+    34 Deferred "deferred" Nanoseconds Sum "Time in which threads were read less often to limit the cost"
+    35 Threads "threads" Count Level "Threads alive"
+    36 Processes "processes" Count Level "Processes alive"
+    37 Capacity "capacity" Millionths Level "CPUs that may be used: the least of affinity, cpuset and quota"
+    38 AllowedCpus "allowed_cpus" Count Level "CPUs in the affinity masks of the working threads"
+    39 Quota "quota" Millionths Level "The tightest cgroup CPU quota, in CPUs"
+    40 Periods "quota.periods" Count Sum "Quota periods in which the cgroup ran"
+    41 ThrottledPeriods "quota.throttled_periods" Count Sum "Quota periods that ended in throttling"
+    42 Throttled "quota.throttled" Nanoseconds Sum "Time throttled by the quota, summed over CPUs"
+    43 ReadBytes "io.read" Bytes Sum "Bytes read from storage"
+    44 WrittenBytes "io.written" Bytes Sum "Bytes written to storage"
+    45 CpuPressure "pressure.cpu" Nanoseconds Sum "Time in which some task waited for a CPU"
+    46 MemoryPressure "pressure.memory" Nanoseconds Sum "Time in which some task waited for memory"
+    47 IoPressure "pressure.io" Nanoseconds Sum "Time in which some task waited for I/O"
+
+    60 Memory "memory.used" Bytes Level "Memory in use (resident, for a process or job)"
+    61 MemoryLimit "memory.limit" Bytes Level "Memory that exists, or that a cgroup allows"
+    62 MemoryReserved "memory.reserved" Bytes Level "GPU memory set aside by the driver"
+    63 Swap "memory.swap" Bytes Level "Memory swapped out"
+    64 Steal "steal" Nanoseconds Sum "CPU time taken by the hypervisor"
+    65 Frequency "clock" Megahertz Level "Clock of the busy cores, or of a GPU's multiprocessors"
+    66 MaxFrequency "clock.max" Megahertz Level "Highest clock"
+    67 AnonymousMemory "memory.anonymous" Bytes Level "Resident memory that no file backs"
+
+    80 Utilization "gpu.utilization" Millionths Level "Share of time in which some kernel ran, as the driver reports it"
+    81 MemoryUtilization "gpu.memory_utilization" Millionths Level "Share of time in which GPU memory was accessed"
+    82 MemoryFrequency "gpu.memory_clock" Megahertz Level "Clock of the GPU's memory"
+    83 Power "gpu.power" Milliwatts Level "Power drawn"
+    84 PowerLimit "gpu.power_limit" Milliwatts Level "Power allowed"
+    85 Temperature "gpu.temperature" Celsius Level "Temperature of the die"
+    86 ThrottlePower "gpu.throttle.power" Millionths Level "Share of time slowed by the power cap"
+    87 ThrottleThermal "gpu.throttle.thermal" Millionths Level "Share of time slowed by heat"
+    88 ThrottleHardware "gpu.throttle.hardware" Millionths Level "Share of time slowed by the hardware or its power brake"
+
+    100 Busy "device.busy" Nanoseconds Sum "The union of kernels, copies and memsets"
+    101 KernelBusy "device.kernel_busy" Nanoseconds Sum "The union of kernels alone"
+    102 InFlight "device.in_flight" Count Level "Operations launched and not yet seen to finish"
+    103 PoolUsed "pool.used" Bytes Level "Device memory held by the program"
+    104 PoolReserved "pool.reserved" Bytes Level "Device memory taken from the device, cached blocks included"
+    105 PoolLimit "pool.limit" Bytes Level "Size past which allocations bypass the pool"
+    106 PoolMisses "pool.misses" Count Sum "Allocations for which the pool had to grow"
+    107 RawAllocations "pool.raw_allocations" Count Sum "Allocations made outside the pool"
+    108 RawAllocationTime "pool.raw_allocation_time" Nanoseconds Sum "Time that workers spent in raw allocations"
+    109 BlockedLaunches "queue.blocked_launches" Count Sum "Launches that waited for room in the queue"
+    110 BlockedTime "queue.blocked_time" Nanoseconds Sum "Time that launches waited for room in the queue"
+    111 Syncs "syncs" Count Sum "Times a worker waited for its stream to empty"
+    112 SyncTime "sync_time" Nanoseconds Sum "Time that workers waited for their streams to empty"
+
+    120 Launches "kernel.count" Count Sum "Operations finished"
+    121 LaunchTime "kernel.launch_time" Nanoseconds Sum "Time inside the launch call: what a naive timer sees"
+    122 QueueDelay "kernel.queue_delay" Nanoseconds Sum "Time from the launch call's return to the start on the device"
+    123 DeviceTime "kernel.device_time" Nanoseconds Sum "Synchronised time on the device"
+    124 CopiedBytes "kernel.bytes" Bytes Sum "Bytes copied"
+}
+
+impl Metric {
+    const FIRST_BUCKET: u16 = 1024;
+
+    /// The count of device times that fell in one bucket of the histogram.
+    pub fn duration_bucket(index: u16) -> Metric {
+        Metric(Self::FIRST_BUCKET + index)
+    }
+
+    pub fn as_duration_bucket(self) -> Option<u16> {
+        self.0.checked_sub(Self::FIRST_BUCKET).filter(|&index| index < super::Histogram::BUCKETS)
+    }
+}
+
+/// The reasons for which a GPU lowers its clock under load, with a word for each.
+pub fn throttle() -> [(Metric, &'static str); 3] {
+    [
+        (Metric::ThrottleThermal, "heat"),
+        (Metric::ThrottleHardware, "hardware slowdown"),
+        (Metric::ThrottlePower, "power cap"),
+    ]
+}

@@ -1,0 +1,19 @@
+//! The vocabulary that every other part shares: time, identities, metrics and readings.
+
+mod histogram;
+mod mark;
+mod metric;
+mod reading;
+mod subject;
+pub mod text;
+mod time;
+pub mod units;
+mod wait;
+
+pub use histogram::Histogram;
+pub use mark::{Mark, MarkKind};
+pub use metric::{Metric, Rollup, Unit, WHOLE, throttle};
+pub use reading::{Activity, Batch, Completion, Key, Reading};
+pub use subject::*;
+pub use time::{Clock, MICROSECOND, MILLISECOND, Nanos, SECOND, Span, nanos, seconds, thread_cpu_time};
+pub use wait::Wait;

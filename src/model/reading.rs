@@ -1,0 +1,106 @@
+//! The one stream that every source feeds.
+
+use super::{Id, Mark, MarkKind, Metric, Nanos, Note, Span, Subject};
+
+/// Names one series: a metric of a subject.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key {
+    pub subject: Id,
+    pub metric: Metric,
+}
+
+impl Id {
+    pub fn key(self, metric: Metric) -> Key {
+        Key { subject: self, metric }
+    }
+}
+
+/// One operation on a device's timeline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Activity {
+    pub stream: Id,
+    pub kernel: Id,
+    pub span: Span,
+}
+
+/// An operation that a device was seen to finish.
+#[derive(Clone, Copy, Debug)]
+pub struct Completion {
+    pub activity: Activity,
+    /// The launch call, as timed by the thread that made it.
+    pub launch: Span,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub enum Reading {
+    /// Introduces a subject, or replaces its description.
+    Define(Id, Box<Subject>),
+    /// The subject is gone; whatever was held for it ends.
+    Retire(Id),
+    /// A counter rose by this much during the current sample.
+    Add(Key, u64),
+    /// A counter rose by this much over a span that may reach into the past.
+    AddOver(Key, Span, u64),
+    /// A value that holds until it is set again, so that quiet subjects cost nothing to sample.
+    Set(Key, Option<u64>),
+    Mark(Mark),
+    Activity(Activity),
+}
+
+impl Reading {
+    /// The value of a time counter that accrues all the time.
+    pub const ALWAYS: u64 = u64::MAX;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Batch(pub Vec<Reading>);
+
+impl Batch {
+    pub fn define(&mut self, id: Id, subject: impl Into<Subject>) {
+        self.0.push(Reading::Define(id, Box::new(subject.into())));
+    }
+
+    pub fn introduce(&mut self, subject: impl Into<Subject>) -> Id {
+        let id = Id::fresh();
+        self.define(id, subject);
+        id
+    }
+
+    pub fn note(&mut self, text: impl Into<String>) {
+        self.introduce(Note { text: text.into() });
+    }
+
+    pub fn retire(&mut self, id: Id) {
+        self.0.push(Reading::Retire(id));
+    }
+
+    /// Records even a zero, which tells a known nothing from an unknown.
+    pub fn add(&mut self, id: Id, metric: Metric, amount: u64) {
+        self.0.push(Reading::Add(id.key(metric), amount));
+    }
+
+    pub fn add_nonzero(&mut self, id: Id, metric: Metric, amount: u64) {
+        if amount > 0 {
+            self.add(id, metric, amount);
+        }
+    }
+
+    pub fn add_over(&mut self, id: Id, metric: Metric, span: Span, amount: u64) {
+        if amount > 0 {
+            self.0.push(Reading::AddOver(id.key(metric), span, amount));
+        }
+    }
+
+    pub fn set(&mut self, id: Id, metric: Metric, value: impl Into<Option<u64>>) {
+        self.0.push(Reading::Set(id.key(metric), value.into()));
+    }
+
+    pub fn mark(&mut self, at: Nanos, kind: MarkKind, text: impl Into<String>) {
+        self.0.push(Reading::Mark(Mark { at, kind, text: text.into() }));
+    }
+
+    pub fn take(&mut self) -> Batch {
+        std::mem::take(self)
+    }
+}

@@ -1,0 +1,70 @@
+//! Numbers as people read them.
+
+use super::{Nanos, SECOND};
+
+/// Shown wherever a value is unknown.
+pub const UNKNOWN: &str = "n/a";
+
+pub fn or_unknown<T>(value: Option<T>, format: impl FnOnce(T) -> String) -> String {
+    value.map_or_else(|| UNKNOWN.to_owned(), format)
+}
+
+/// Three significant digits, and no decimals from 100 up.
+pub fn significant(value: f64) -> String {
+    let decimals = match value.abs() {
+        ..9.995 => 2,
+        ..99.95 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$}")
+}
+
+/// A duration given in nanoseconds.
+pub fn duration(nanos: f64) -> String {
+    let (scale, unit) = match nanos {
+        0.0 => return "0 s".to_owned(),
+        ..999.5 => return format!("{nanos:.0} ns"),
+        ..999.5e3 => (1e3, "us"),
+        ..999.5e6 => (1e6, "ms"),
+        ..600e9 => (1e9, "s"),
+        ..7200e9 => (60e9, "min"),
+        _ => (3600e9, "h"),
+    };
+    format!("{} {unit}", significant(nanos / scale))
+}
+
+pub fn bytes(count: f64) -> String {
+    bytesize::ByteSize(count as u64).display().iec().to_string()
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
+/// A whole number with its thousands set apart.
+pub fn count(value: f64) -> String {
+    let digits = format!("{:.0}", value.max(0.0));
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// As in "1 thread" and "2 threads".
+pub fn counted(number: usize, noun: &str) -> String {
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with('s') || noun.ends_with("ch") => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", count(number as f64))
+}
+
+/// A time in the recording, as in `1:02:03`, with enough decimals to show steps of `precision`.
+pub fn clock(time: Nanos, precision: Nanos) -> String {
+    let whole = time / SECOND;
+    let (hours, minutes, seconds) = (whole / 3600, whole / 60 % 60, whole % 60);
+    let text = if hours > 0 { format!("{hours}:{minutes:02}:{seconds:02}") } else { format!("{minutes}:{seconds:02}") };
+    match 9u32.saturating_sub(precision.max(1).ilog10()) {
+        0 => text,
+        decimals => format!("{text}.{:0width$}", time % SECOND / 10u64.pow(9 - decimals), width = decimals as usize),
+    }
+}

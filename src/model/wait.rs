@@ -1,0 +1,52 @@
+//! What a thread that is neither running nor runnable is waiting for.
+
+use super::Metric;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Wait {
+    Lock,
+    Timer,
+    Disk,
+    Pipe,
+    Network,
+    Child,
+    Device,
+    Stopped,
+    Unknown,
+}
+
+impl Wait {
+    pub const ALL: [Wait; 9] = [
+        Wait::Lock,
+        Wait::Timer,
+        Wait::Disk,
+        Wait::Pipe,
+        Wait::Network,
+        Wait::Child,
+        Wait::Device,
+        Wait::Stopped,
+        Wait::Unknown,
+    ];
+
+    pub fn metric(self) -> Metric {
+        match self {
+            Wait::Lock => Metric::WaitLock,
+            Wait::Timer => Metric::WaitTimer,
+            Wait::Disk => Metric::WaitDisk,
+            Wait::Pipe => Metric::WaitPipe,
+            Wait::Network => Metric::WaitNetwork,
+            Wait::Child => Metric::WaitChild,
+            Wait::Device => Metric::WaitDevice,
+            Wait::Stopped => Metric::WaitStopped,
+            Wait::Unknown => Metric::WaitUnknown,
+        }
+    }
+
+    pub fn of(metric: Metric) -> Option<Wait> {
+        Wait::ALL.get(usize::from(metric.0.checked_sub(Metric::WaitLock.0)?)).copied()
+    }
+
+    pub fn name(self) -> &'static str {
+        &self.metric().name()["wait.".len()..]
+    }
+}

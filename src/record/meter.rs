@@ -1,0 +1,151 @@
+//! Turns finished device operations into exact counters, busy time, and a budget of spans.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{
+    Batch, Completion, Device, Histogram, Id, Kernel, Key, MILLISECOND, Metric, Nanos, Reading, SECOND, Span, Subject,
+    Work,
+};
+
+/// Operations kept one by one, each second. The counters include the rest.
+const SPANS_PER_SECOND: u64 = 2000;
+/// Busy time is placed in pieces no longer than this, unless it is unbroken.
+const GRAIN: Nanos = 10 * MILLISECOND;
+/// Busy intervals remembered, for operations that finish after later ones on other streams.
+const INTERVALS_KEPT: usize = 8192;
+
+/// The union of intervals that arrive nearly in order.
+#[derive(Default)]
+struct Union {
+    /// Disjoint and in order, each with its busy time, which is less than its length once coarsened.
+    intervals: VecDeque<(Span, Nanos)>,
+}
+
+impl Union {
+    /// Returns how much of `span` was not yet covered.
+    fn add(&mut self, span: Span) -> Nanos {
+        let is_last = self.intervals.back().is_none_or(|(last, _)| last.end <= span.start);
+        let first = if is_last {
+            self.intervals.len()
+        } else {
+            self.intervals.partition_point(|(known, _)| known.end <= span.start)
+        };
+        let (mut hull, mut covered, mut busy, mut last) = (span, 0, 0, first);
+        while let Some(&(known, time)) = self.intervals.get(last).filter(|(known, _)| known.start < span.end) {
+            covered += known.portion_before(span.end, time) - known.portion_before(span.start, time);
+            (hull, busy, last) = (hull.hull(known), busy + time, last + 1);
+        }
+        let added = span.length().saturating_sub(covered);
+        self.intervals.drain(first..last);
+        self.intervals.insert(first, (hull, busy + added));
+        if self.intervals.len() > INTERVALS_KEPT {
+            let older: Vec<_> = self.intervals.drain(..INTERVALS_KEPT / 2).collect();
+            older
+                .as_chunks()
+                .0
+                .iter()
+                .rev()
+                .for_each(|[(a, x), (b, y)]| self.intervals.push_front((a.hull(*b), x + y)));
+        }
+        added
+    }
+}
+
+struct DeviceState {
+    description: Device,
+    has_changed: bool,
+    all: Union,
+    kernels: Union,
+}
+
+#[derive(Default)]
+pub struct Meter {
+    kernels: FxHashMap<Id, Kernel>,
+    devices: FxHashMap<Id, DeviceState>,
+    sums: FxHashMap<Key, u64>,
+    /// Busy time that the next operation may extend.
+    busy: FxHashMap<Key, (Span, Nanos)>,
+    spans_left: u64,
+    out: Batch,
+}
+
+impl Meter {
+    /// Passes readings on, learning the devices and kernels that they define.
+    pub fn readings(&mut self, batch: Batch) {
+        for reading in &batch.0 {
+            let Reading::Define(id, subject) = reading else { continue };
+            match &**subject {
+                Subject::Kernel(kernel) => drop(self.kernels.insert(*id, kernel.clone())),
+                Subject::Device(device) => {
+                    let (all, kernels) = Default::default();
+                    self.devices
+                        .insert(*id, DeviceState { description: device.clone(), has_changed: false, all, kernels });
+                }
+                _ => {}
+            }
+        }
+        self.out.0.extend(batch.0);
+    }
+
+    /// Allows spans for a sample of this length.
+    pub fn allow(&mut self, time: Nanos) {
+        self.spans_left = (self.spans_left + time.saturating_mul(SPANS_PER_SECOND) / SECOND).min(SPANS_PER_SECOND);
+    }
+
+    pub fn count(&mut self, Completion { activity, launch, bytes }: Completion) {
+        let (id, span) = (activity.kernel, activity.span);
+        let mut add = |key: Key, amount: u64| *self.sums.entry(key).or_default() += amount;
+        add(id.key(Metric::Launches), 1);
+        add(id.key(Metric::LaunchTime), launch.length());
+        add(id.key(Metric::QueueDelay), span.start.saturating_sub(launch.end));
+        add(id.key(Metric::DeviceTime), span.length());
+        add(id.key(Metric::duration_bucket(Histogram::bucket_of(span.length()))), 1);
+        if bytes > 0 {
+            add(id.key(Metric::CopiedBytes), bytes);
+        }
+        match self.spans_left.checked_sub(1) {
+            Some(left) => (self.spans_left, _) = (left, self.out.0.push(Reading::Activity(activity))),
+            None => add(Id::JOB.key(Metric::ThinnedSpans), 1),
+        }
+
+        let Some(kernel) = self.kernels.get(&id).filter(|kernel| !kernel.warm_up) else { return };
+        let Some(device) = self.devices.get_mut(&kernel.device) else { return };
+        let worked = &mut device.description.worked;
+        (*worked, device.has_changed) = (Some(worked.map_or(span, |worked| worked.hull(span))), true);
+        let in_kernels = if kernel.work == Work::Kernel { device.kernels.add(span) } else { 0 };
+        let additions = [
+            (activity.stream.key(Metric::Busy), span.length()),
+            (kernel.device.key(Metric::Busy), device.all.add(span)),
+            (kernel.device.key(Metric::KernelBusy), in_kernels),
+        ];
+        for (key, time) in additions.into_iter().filter(|&(_, time)| time > 0) {
+            let (open, total) = self.busy.entry(key).or_insert((span, 0));
+            let hull = open.hull(span);
+            if hull.length() > GRAIN && *total + time < hull.length() - hull.length() / 50 {
+                self.out.add_over(key.subject, key.metric, *open, *total);
+                (*open, *total) = (span, time);
+            } else {
+                (*open, *total) = (hull, *total + time);
+            }
+        }
+    }
+
+    /// Everything since the last call.
+    pub fn take(&mut self) -> Batch {
+        self.out.0.extend(self.sums.drain().map(|(key, amount)| Reading::Add(key, amount)));
+        self.out.0.extend(
+            self.busy
+                .drain()
+                .filter(|(_, (_, time))| *time > 0)
+                .map(|(key, (span, time))| Reading::AddOver(key, span, time)),
+        );
+        for (&id, device) in &mut self.devices {
+            if std::mem::take(&mut device.has_changed) {
+                self.out.define(id, device.description.clone());
+            }
+        }
+        self.out.take()
+    }
+}

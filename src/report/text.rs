@@ -1,0 +1,263 @@
+//! The summary in plain words: the top of each list, short enough to paste into a ticket.
+
+use std::fmt::{Display, Formatter, Result};
+
+use super::conclusions::{swept, time, value_of};
+use super::summary::{Device, Summary};
+use super::table;
+use crate::model::text::{printable, shorten};
+use crate::model::units::{self, counted, or_unknown, percent, significant};
+use crate::model::{Mode, SECOND};
+
+const ROWS: usize = 8;
+const TRIAL_ROWS: usize = 16;
+
+fn bytes(count: u64) -> String {
+    units::bytes(count as f64)
+}
+
+fn more(out: &mut Formatter, length: usize, shown: usize) -> Result {
+    if length > shown {
+        writeln!(out, "  and {} more, which --json lists", units::count((length - shown) as f64))
+    } else {
+        Ok(())
+    }
+}
+
+impl Display for Summary {
+    fn fmt(&self, out: &mut Formatter) -> Result {
+        let sections: [fn(&Self, &mut Formatter) -> Result; 7] =
+            [Self::heading, Self::job, Self::threads, Self::devices, Self::kernels, Self::trials, Self::remarks];
+        sections.iter().try_for_each(|section| section(self, out))
+    }
+}
+
+impl Summary {
+    fn heading(&self, out: &mut Formatter) -> Result {
+        let ending = match self.exit_code {
+            _ if self.growing => ", still being recorded".to_owned(),
+            _ if self.stopped_early => ", stopped before the end".to_owned(),
+            Some(code) => format!(", exit status {code}"),
+            None => String::new(),
+        };
+        let title = format!("{} {}", self.mode.name(), shorten(&self.title, 100));
+        writeln!(out, "{} on {}: {}{ending}", title.trim_end(), printable(&self.host), time(self.duration_s))?;
+        match (self.complete || self.growing, self.damaged_bytes) {
+            (_, 1..) => writeln!(
+                out,
+                "Incomplete: {} of the file is cut or damaged. The rest is shown.",
+                bytes(self.damaged_bytes)
+            ),
+            (false, 0) => writeln!(out, "Incomplete: the recording was never closed. All that was written is shown."),
+            (true, 0) => Ok(()),
+        }
+    }
+
+    fn job(&self, out: &mut Formatter) -> Result {
+        let cpus = |cpu_s: f64| significant(cpu_s / self.duration_s);
+        writeln!(out)?;
+        if let Some(cpu_s) = self.cpu_s {
+            let capacity =
+                self.job.capacity_cpus.map_or(String::new(), |cpus| format!(" of {}", (cpus * 100.0).round() / 100.0));
+            let throttled = self
+                .job
+                .throttled_s
+                .filter(|&s| s > 0.0)
+                .map_or(String::new(), |s| format!(", throttled by a quota for {}", time(s)));
+            writeln!(out, "CPU      {}, a mean of {}{capacity} CPUs{throttled}", time(cpu_s), cpus(cpu_s))?;
+        }
+        let sizes = [
+            (self.job.peak_memory_bytes, "at its peak"),
+            (self.job.peak_swap_bytes, "swapped"),
+            (self.job.read_bytes, "read"),
+            (self.job.written_bytes, "written"),
+        ];
+        let sizes: Vec<_> = sizes
+            .iter()
+            .filter_map(|&(size, what)| Some(format!("{} {what}", bytes(size.filter(|&size| size > 0)?))))
+            .collect();
+        if !sizes.is_empty() {
+            writeln!(out, "Memory   {}", sizes.join(", "))?;
+        }
+        if let (Some(cpu_s), Some(all)) = (self.machine.cpu_s, self.machine.cpus) {
+            let outside =
+                self.processes.iter().filter(|process| !process.in_job && process.cpu_s > 0.05 * self.duration_s);
+            let outside: Vec<_> =
+                outside.take(3).map(|p| format!("{} ({}) {}", printable(&p.name), p.pid, cpus(p.cpu_s))).collect();
+            let lead = if self.mode == Mode::Overview { "busiest" } else { "outside the job" };
+            let outside = if outside.is_empty() { String::new() } else { format!("; {lead}: {}", outside.join(", ")) };
+            writeln!(out, "Machine  {} of {all:.0} CPUs busy{outside}", cpus(cpu_s))?;
+        }
+        Ok(())
+    }
+
+    fn threads(&self, out: &mut Formatter) -> Result {
+        if self.threads.is_empty() {
+            return Ok(());
+        }
+        let rows = self.threads.iter().take(ROWS).map(|thread| {
+            let (account, alive) = (thread.account, thread.account.total().max(1.0));
+            let wait = account.longest_wait().filter(|&wait| account.wait(wait) / alive >= 0.005);
+            vec![
+                thread.name.clone(),
+                thread.tid.to_string(),
+                time(thread.cpu_s),
+                percent(account.running / alive),
+                or_unknown(thread.runqueue_s, |_| percent(account.runnable / alive)),
+                wait.map_or(String::new(), |wait| format!("{} {}", wait.name(), percent(account.wait(wait) / alive))),
+            ]
+        });
+        write!(out, "\nThreads\n{}", table(&["<name", "tid", "CPU", "running", "runnable", "<longest wait"], rows))?;
+        more(out, self.threads.len(), ROWS)
+    }
+
+    fn devices(&self, out: &mut Formatter) -> Result {
+        for device in &self.devices {
+            let reason = device
+                .reason
+                .as_ref()
+                .filter(|_| device.backend == "host")
+                .map_or(String::new(), |why| format!("; {why}"));
+            writeln!(
+                out,
+                "\n{}",
+                printable(&format!("{}: {}{reason}", device.label, device.name.trim_start_matches("CPU: ")))
+            )?;
+            device_lines(device)
+                .into_iter()
+                .filter(|line| !line.is_empty())
+                .try_for_each(|line| writeln!(out, "  {}", printable(&line)))?;
+        }
+        Ok(())
+    }
+
+    fn kernels(&self, out: &mut Formatter) -> Result {
+        let mut all: Vec<_> = self.kernels.iter().chain(&self.transfers).collect();
+        if all.is_empty() {
+            return Ok(());
+        }
+        all.sort_by(|a, b| b.total_s.total_cmp(&a.total_s));
+        let whole = all.iter().map(|kernel| kernel.total_s).sum::<f64>().max(1e-9);
+        let rows = all.iter().take(ROWS).map(|kernel| {
+            let [launch, total, median, p99] =
+                [kernel.launch_s, Some(kernel.total_s), kernel.median_s, kernel.p99_s].map(|s| or_unknown(s, time));
+            vec![
+                kernel.name.clone(),
+                kernel.device.clone(),
+                units::count(kernel.count as f64),
+                launch,
+                total,
+                median,
+                p99,
+                percent(kernel.total_s / whole),
+            ]
+        });
+        write!(
+            out,
+            "\nKernels\n{}",
+            table(&["<name", "<device", "count", "launch time", "device time", "median", "p99", "share"], rows)
+        )?;
+        more(out, all.len(), ROWS)
+    }
+
+    fn trials(&self, out: &mut Formatter) -> Result {
+        let names = swept(&self.points);
+        let listed: usize = self.points.iter().map(|point| point.each_trial.len()).sum();
+        if names.is_empty() && self.points.iter().all(|point| point.trials == 1) && self.conclusions.is_empty() {
+            return Ok(());
+        }
+        let is_each = listed <= TRIAL_ROWS;
+        let titles =
+            [&names[..], &[if is_each { "trial" } else { "trials" }, "launch time", "synchronised", "GFLOP/s", "<"]]
+                .concat();
+        let mut rows = Vec::new();
+        for point in &self.points {
+            let row =
+                |cells: [String; 5]| names.iter().map(|name| value_of(point, name)).chain(cells).collect::<Vec<_>>();
+            for trial in point.each_trial.iter().filter(|_| is_each) {
+                let counts = [(trial.raw_allocations, "raw allocation"), (trial.blocked_launches, "blocked launch")];
+                let mut notes: Vec<_> = counts
+                    .iter()
+                    .filter(|(count, _)| *count > 0)
+                    .map(|&(count, what)| counted(count as usize, what))
+                    .collect();
+                notes.extend((point.each_trial.len() > point.trials).then(|| trial.worker.clone()));
+                rows.push(row([
+                    trial.number.to_string(),
+                    time(trial.launch_s),
+                    time(trial.elapsed_s),
+                    String::new(),
+                    notes.join(", "),
+                ]));
+            }
+            let gflops =
+                point.metrics.get("gflops").and_then(|value| value.as_f64()).map_or(String::new(), significant);
+            let label = if is_each { "median".to_owned() } else { point.trials.to_string() };
+            rows.push(row([label, time(point.launch_s), time(point.elapsed_s), gflops, String::new()]));
+        }
+        write!(out, "\nTrials\n{}", table(&titles, rows))?;
+        self.conclusions.iter().try_for_each(|conclusion| writeln!(out, "{}", printable(conclusion)))
+    }
+
+    fn remarks(&self, out: &mut Formatter) -> Result {
+        let troubles = self.events.iter().filter(|event| event.kind.is_trouble()).take(ROWS);
+        let mut remarks: Vec<_> = troubles
+            .map(|event| format!("{} {}", units::clock((event.at_s * 1e9) as u64, SECOND), event.text))
+            .collect();
+        remarks.extend((self.lost_events > 0).then(|| {
+            format!("{} were lost while the recorder was stuck", counted(self.lost_events as usize, "event"))
+        }));
+        remarks.extend((self.thinned_spans > 0).then(|| {
+            format!("{} are in the totals but not on the timeline", counted(self.thinned_spans as usize, "operation"))
+        }));
+        remarks.extend((self.slowed_sampling_s > 0.0).then(|| {
+            format!("for {} the quietest threads were read less often, to limit the cost", time(self.slowed_sampling_s))
+        }));
+        remarks.extend(self.notes.iter().cloned());
+        if !remarks.is_empty() {
+            writeln!(out, "\nNotes")?;
+        }
+        remarks.iter().try_for_each(|remark| writeln!(out, "  {}", printable(remark)))
+    }
+}
+
+fn device_lines(device: &Device) -> Vec<String> {
+    let join = |parts: &[Option<String>]| parts.iter().flatten().cloned().collect::<Vec<_>>().join(", ");
+    let events =
+        |count: Option<u64>, what: &str| count.filter(|&count| count > 0).map(|count| counted(count as usize, what));
+    let throttles = device
+        .throttled_percent
+        .iter()
+        .filter_map(|(why, share)| Some((why, share.as_f64().filter(|&share| share >= 1.0)?)));
+    let user = |user: &super::summary::GpuUser| {
+        let name = user.name.as_deref().unwrap_or("a process that is not visible here");
+        format!("used by {name} ({}): {}", user.pid, or_unknown(user.peak_memory_bytes, bytes))
+    };
+    let mut lines = vec![
+        join(&[
+            device.busy_s.zip(device.span_s).map(|(busy, span)| {
+                format!("busy {} of {} ({})", time(busy), time(span), percent(busy / span.max(1e-9)))
+            }),
+            (device.backend != "host").then(|| {
+                format!("utilization {}", or_unknown(device.mean_utilization_percent, |mean| percent(mean / 100.0)))
+            }),
+            device.mean_clock_mhz.map(|clock| format!("{clock:.0} MHz")),
+            device.mean_power_w.map(|power| format!("{power:.0} W")),
+            device.peak_temperature_c.map(|heat| format!("up to {heat:.0} C")),
+        ]),
+        join(&[
+            device.peak_used_bytes.map(|used| format!("memory peaked at {} used", bytes(used))),
+            device.peak_reserved_bytes.map(|reserved| format!("{} reserved", bytes(reserved))),
+            events(device.pool_misses, "pool miss"),
+            events(device.raw_allocations, "raw allocation"),
+            events(device.blocked_launches, "blocked launch"),
+        ]),
+        join(
+            &throttles
+                .map(|(why, share)| Some(format!("slowed by {why} for {share:.0}% of the time")))
+                .collect::<Vec<_>>(),
+        ),
+    ];
+    lines.extend(device.processes.iter().take(ROWS).map(user));
+    lines
+}

@@ -1,0 +1,100 @@
+//! What kind of thing a process's file descriptors lead to.
+
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use super::procfs::{numbered_entries, parse, read_once, words};
+use crate::model::Wait;
+
+/// Descriptors looked at for one wait. A server's thousands are mostly of one kind.
+const MOST_EXAMINED: usize = 32;
+
+/// What waiting on this descriptor means; nothing for those that only wake an event loop.
+pub fn kind(process: &Path, descriptor: u64) -> Option<Wait> {
+    let link = process.join(format!("fd/{descriptor}"));
+    let target = std::fs::read_link(&link).ok()?;
+    let starts =
+        |prefixes: &[&str]| prefixes.iter().any(|p| target.as_os_str().as_encoded_bytes().starts_with(p.as_bytes()));
+    Some(if starts(&["socket:"]) {
+        let mut protocol = [0; 32];
+        let is_local =
+            rustix::fs::getxattr(&link, "system.sockprotoname", &mut protocol).is_ok() && protocol.starts_with(b"UNIX");
+        if is_local { Wait::Pipe } else { Wait::Network }
+    } else if starts(&["pipe:", "/dev/pts/", "/dev/tty", "/dev/ptmx", "/dev/console"]) {
+        Wait::Pipe
+    } else if starts(&["anon_inode:[timerfd]"]) {
+        Wait::Timer
+    } else if starts(&["anon_inode:[pidfd]", "pidfd:"]) {
+        Wait::Child
+    } else if starts(&["/dev/"]) && !starts(&["/dev/shm/"]) {
+        Wait::Device
+    } else if starts(&["/"]) {
+        // Only a named pipe sleeps interruptibly. Asking the file could hang on a dead mount.
+        Wait::Pipe
+    } else {
+        return None;
+    })
+}
+
+/// The kind that matters most in a set: event loops add pipes and timers of their own.
+fn foremost(process: &Path, descriptors: impl Iterator<Item = u64>) -> Option<Wait> {
+    let kinds: Vec<_> = descriptors.take(MOST_EXAMINED).filter_map(|descriptor| kind(process, descriptor)).collect();
+    [Wait::Device, Wait::Network, Wait::Pipe, Wait::Child, Wait::Timer].into_iter().find(|wait| kinds.contains(wait))
+}
+
+/// Reads a call's argument from the process. Only descriptor numbers are taken from it.
+fn memory(process: &Path, address: u64, bytes: u64) -> Option<Vec<u8>> {
+    let mut buffer = vec![0; bytes as usize];
+    std::fs::File::open(process.join("mem"))
+        .and_then(|file| file.read_exact_at(&mut buffer, address))
+        .ok()
+        .map(|()| buffer)
+}
+
+pub fn of_poll(process: &Path, address: u64, count: u64) -> Option<Wait> {
+    if count == 0 {
+        return Some(Wait::Timer);
+    }
+    let entries = memory(process, address, count.min(MOST_EXAMINED as u64) * 8)?;
+    let descriptors = entries.as_chunks::<4>().0.iter().step_by(2).map(|bytes| i32::from_ne_bytes(*bytes));
+    foremost(process, descriptors.filter_map(|descriptor| descriptor.try_into().ok()))
+}
+
+pub fn of_select(process: &Path, count: u64, sets: [u64; 2]) -> Option<Wait> {
+    let count = count.min(1024);
+    if count == 0 || sets == [0, 0] {
+        return Some(Wait::Timer);
+    }
+    let sets: Vec<_> = sets.into_iter().filter_map(|address| memory(process, address, count.div_ceil(8))).collect();
+    foremost(process, (0..count).filter(|&bit| sets.iter().any(|set| set[bit as usize / 8] >> (bit % 8) & 1 == 1)))
+}
+
+pub fn of_epoll(process: &Path, descriptor: u64) -> Option<Wait> {
+    let mut buffer = [0; 4096];
+    let lines = read_once(&process.join(format!("fdinfo/{descriptor}")), &mut buffer)?.split(|&byte| byte == b'\n');
+    foremost(process, lines.filter_map(|line| parse(words(line.strip_prefix(b"tfd:")?).next()?)))
+}
+
+/// For a wait whose call is hidden: the kind of all that the process has opened, if that is one kind.
+pub fn of_whole_table(process: &Path, is_epoll: bool) -> Option<Wait> {
+    let open = numbered_entries(&process.join("fd"));
+    if open.is_empty() {
+        return Some(Wait::Unknown);
+    }
+    let own = open.into_iter().filter(|&descriptor| descriptor > 2).take(4 * MOST_EXAMINED).map(u64::from);
+    let is_waitable = |&descriptor: &u64| {
+        let target = std::fs::read_link(process.join(format!("fd/{descriptor}"))).unwrap_or_default();
+        !target.is_absolute() || target.starts_with("/dev/dri") || target.to_string_lossy().starts_with("/dev/nvidia")
+    };
+    let kind_of = |descriptor| if is_epoll { of_epoll(process, descriptor) } else { kind(process, descriptor) };
+    let kinds: Vec<_> = own.filter(is_waitable).filter_map(kind_of).collect();
+    kinds.first().map(|&first| if kinds.iter().all(|&kind| kind == first) { first } else { Wait::Unknown })
+}
+
+/// Whether a process has an NVIDIA device open.
+pub fn uses_nvidia(process: &Path) -> bool {
+    let links = std::fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+    links
+        .filter_map(|link| std::fs::read_link(link.path()).ok())
+        .any(|target| target.to_string_lossy().starts_with("/dev/nvidia"))
+}

@@ -1,0 +1,136 @@
+//! NVIDIA GPUs as their driver describes them, through NVML. No CUDA context is created.
+
+mod check;
+mod fields;
+mod users;
+
+use std::collections::BTreeMap;
+
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+
+pub use check::{GpuReport, survey};
+
+use super::{Every, Members};
+use crate::model::{Batch, Gpu, Id, MarkKind, Nanos, SECOND};
+use fields::read_fields;
+use users::Users;
+
+/// Starts NVML, or says in one line why it cannot be used.
+pub fn start() -> Result<Nvml, String> {
+    Nvml::init().map_err(|error| match error {
+        NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => {
+            "no NVIDIA driver (libnvidia-ml.so.1) is installed".to_owned()
+        }
+        NvmlError::DriverNotLoaded => "the NVIDIA kernel driver is not loaded; check `nvidia-smi`".to_owned(),
+        NvmlError::LibRmVersionMismatch => "the NVIDIA library does not match the loaded driver; reboot".to_owned(),
+        other => format!("NVML did not start: {other}"),
+    })
+}
+
+pub struct Listed<'a> {
+    pub info: Gpu,
+    pub device: Result<Device<'a>, NvmlError>,
+}
+
+/// Every GPU, each followed by its MIG slices.
+pub fn list(nvml: &Nvml) -> Vec<Listed<'_>> {
+    fn listed(index: String, device: Result<Device<'_>, NvmlError>) -> Listed<'_> {
+        let known = device.as_ref().ok();
+        let uuid = known.and_then(|device| device.uuid().ok()).unwrap_or_else(|| format!("unidentified-{index}"));
+        let name = known.and_then(|device| device.name().ok()).unwrap_or_else(|| "NVIDIA GPU".to_owned());
+        Listed { info: Gpu { index, uuid, name, lost_at: None }, device }
+    }
+    let mut all = Vec::new();
+    for index in 0..nvml.device_count().unwrap_or(0) {
+        let gpu = nvml.device_by_index(index);
+        let sliced = gpu.as_ref().ok().filter(|gpu| gpu.mig_mode().is_ok_and(|mode| mode.current == 1));
+        let slices = |gpu: &Device<'_>| 0..gpu.mig_device_count().unwrap_or(0);
+        let slices: Vec<_> = sliced
+            .iter()
+            .flat_map(|gpu| slices(gpu).filter_map(|slice| Some((slice, gpu.mig_device_by_index(slice).ok()?))))
+            .collect();
+        all.push(listed(index.to_string(), gpu));
+        all.extend(slices.into_iter().map(|(slice, device)| listed(format!("{index}.{slice}"), Ok(device))));
+    }
+    all
+}
+
+fn is_lost(error: &NvmlError) -> bool {
+    matches!(error, NvmlError::GpuLost | NvmlError::ResetRequired)
+}
+
+struct Known {
+    id: Id,
+    info: Gpu,
+    users: Users,
+}
+
+/// Outlives any one listing, so that a GPU keeps its history when handles are reopened.
+pub struct GpuSampler {
+    by_uuid: BTreeMap<String, Known>,
+    members: Members,
+    slow: Every,
+    has_noted_foreign_pids: bool,
+    has_given_up: bool,
+}
+
+impl GpuSampler {
+    pub fn new(members: Members) -> Self {
+        Self {
+            by_uuid: BTreeMap::new(),
+            members,
+            slow: Every::default(),
+            has_noted_foreign_pids: false,
+            has_given_up: false,
+        }
+    }
+
+    /// Says, once, why there will be no figures.
+    pub fn give_up(&mut self, why: &str) -> Batch {
+        let mut out = Batch::default();
+        std::mem::take(&mut self.by_uuid).into_values().for_each(|known| out.retire(known.id));
+        if !std::mem::replace(&mut self.has_given_up, true) {
+            out.note(format!("GPUs are not measured: {why}"));
+        }
+        out
+    }
+
+    pub fn sample(&mut self, gpus: &[Listed<'_>], now: Nanos) -> Batch {
+        let (mut out, with_users) = (Batch::default(), self.slow.is_due(now, SECOND));
+        for Listed { info, device } in gpus {
+            // A GPU that is lost no longer tells its UUID.
+            let is_same = |known: &&Known| device.is_err() && known.info.index == info.index;
+            let uuid = self.by_uuid.values().find(is_same).map_or(&info.uuid, |known| &known.info.uuid).clone();
+            let known = self.by_uuid.entry(uuid).or_insert_with(|| {
+                if let Some(error) = device.as_ref().err().filter(|error| !is_lost(error)) {
+                    out.note(format!("GPU {} cannot be read: {error}", info.index));
+                }
+                Known { id: out.introduce(info.clone()), info: info.clone(), users: Users::default() }
+            });
+            let (fields, lost) = match device {
+                Ok(device) => read_fields(device),
+                Err(error) => (fields::unknown(), is_lost(error)),
+            };
+            fields.into_iter().for_each(|(metric, value)| out.set(known.id, metric, value.filter(|_| !lost)));
+            if lost != known.info.lost_at.is_some() {
+                known.info.lost_at = lost.then_some(now);
+                out.define(known.id, known.info.clone());
+                out.mark(
+                    now,
+                    MarkKind::GpuLost,
+                    format!("GPU {} {}", info.index, if lost { "is lost" } else { "is back" }),
+                );
+            }
+            if let (Ok(device), true) = (device, with_users) {
+                let all_resolved = known.users.sample(device, known.id, &self.members, &mut out);
+                if !all_resolved && !std::mem::replace(&mut self.has_noted_foreign_pids, true) {
+                    out.note(
+                        "GPU use cannot be attributed to processes: the driver gives PIDs from outside this container",
+                    );
+                }
+            }
+        }
+        out
+    }
+}

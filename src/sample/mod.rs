@@ -1,0 +1,151 @@
+//! Reads the system: threads, processes, cgroups, the machine and its GPUs. All that is particular
+//! to Linux is here.
+
+mod cgroup;
+mod cpu_set;
+mod descriptor;
+mod governor;
+pub mod gpu;
+mod job;
+mod machine;
+mod others;
+mod process;
+mod procfs;
+mod secrets;
+pub mod survey;
+mod thread;
+mod wait;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+pub use cpu_set::CpuSet;
+pub use job::Target;
+pub use machine::host_name;
+pub use procfs::{Roots, reserve_descriptors};
+pub use secrets::masked_command;
+
+use crate::model::{Batch, Clock, Id, Metric, Nanos, Reading, SECOND, Span};
+use governor::Governor;
+use job::JobSampler;
+use machine::MachineSampler;
+use others::Others;
+
+/// The processes of the job, for samplers on other threads.
+pub type Members = Arc<RwLock<HashSet<u32>>>;
+
+/// The stretch of time that one sample accounts for.
+#[derive(Clone, Copy)]
+struct Tick {
+    span: Span,
+    number: u64,
+    clock: Clock,
+    /// Reads that can wait are spread over this many ticks.
+    stride: u64,
+}
+
+/// Something that is done at most once in a period.
+#[derive(Default)]
+struct Every {
+    next: Nanos,
+}
+
+impl Every {
+    fn is_due(&mut self, now: Nanos, period: Nanos) -> bool {
+        let is_due = now >= self.next;
+        if is_due {
+            // Slightly short, so that jitter does not put it off by a whole tick.
+            self.next = now + period - period / 20;
+        }
+        is_due
+    }
+}
+
+/// The increase of a counter between readings. One that goes backwards starts afresh.
+#[derive(Clone, Copy, Default)]
+struct Counter(Option<u64>);
+
+impl Counter {
+    const FROM_ZERO: Counter = Counter(Some(0));
+
+    fn advance(&mut self, value: u64) -> u64 {
+        self.0.replace(value).map_or(0, |last| value.saturating_sub(last))
+    }
+}
+
+pub struct Sample {
+    pub end: Nanos,
+    pub readings: Batch,
+}
+
+/// Everything but the GPUs, whose driver can hang and so has a sampler of its own.
+pub struct Sampler {
+    clock: Clock,
+    longest_tick: Nanos,
+    reached: Nanos,
+    ticks: u64,
+    governor: Governor,
+    machine: MachineSampler,
+    job: Option<JobSampler>,
+    others: Others,
+}
+
+impl Sampler {
+    /// With no target, every process of the machine is listed instead.
+    pub fn new(roots: Roots, target: Option<Target>, members: Members, clock: Clock, interval: Nanos) -> Self {
+        Self {
+            clock,
+            longest_tick: longest_tick(interval),
+            reached: 0,
+            ticks: 0,
+            governor: Governor::default(),
+            machine: MachineSampler::new(roots.clone()),
+            others: Others::new(roots.clone(), target.is_none()),
+            job: target.map(|target| JobSampler::new(roots, target, members)),
+        }
+    }
+
+    /// Whether every process of the job has ended.
+    pub fn job_has_ended(&self) -> bool {
+        self.job.as_ref().is_some_and(JobSampler::has_ended)
+    }
+
+    /// Goes on in a process that is no longer the job's parent.
+    pub fn disown(&mut self) {
+        self.job.iter_mut().for_each(JobSampler::disown);
+        self.governor = Governor::default();
+    }
+
+    pub fn sample(&mut self, now: Nanos) -> Sample {
+        let span = Span::new(std::mem::replace(&mut self.reached, now), now);
+        let tick = Tick { span, number: self.ticks, clock: self.clock, stride: self.governor.stride(now) };
+        self.ticks += 1;
+        let mut readings = Batch::default();
+        let machine_cpu = self.machine.sample(tick, &mut readings);
+        let job_cpu = self.job.as_mut().map_or(0, |job| job.sample(tick, &self.machine.online, &mut readings));
+        self.others.sample(tick, machine_cpu as f64 - job_cpu as f64, self.job.as_mut(), &mut readings);
+        if span.length() <= self.longest_tick {
+            readings.add(Id::JOB, Metric::Samples, 1);
+            readings.add(Id::JOB, Metric::Sampled, Reading::ALWAYS);
+        } else {
+            readings.0.retain_mut(set_aside_for_gap);
+        }
+        Sample { end: now, readings }
+    }
+}
+
+/// A longer silence is a gap: the machine was suspended, or dropoff was stopped or stuck.
+pub fn longest_tick(interval: Nanos) -> Nanos {
+    2 * SECOND + 2 * interval
+}
+
+/// Keeps the CPU time of a gap for the totals, but in no chart. Nothing else of it is known.
+fn set_aside_for_gap(reading: &mut Reading) -> bool {
+    if let Reading::Add(key, amount) | Reading::AddOver(key, _, amount) = *reading {
+        *reading = Reading::Add(key.subject.key(Metric::GapCpu), amount);
+        return key.metric == Metric::Cpu;
+    }
+    true
+}

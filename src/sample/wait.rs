@@ -1,0 +1,231 @@
+//! Tells what a sleeping thread waits for, from its wait channel and state. Its current system
+//! call, which needs ptrace rights, only refines that.
+
+use std::path::{Path, PathBuf};
+
+use rustc_hash::FxHashMap;
+
+use super::descriptor;
+use super::procfs::{Kept, Stat, parse, read_once, words};
+use crate::model::{MILLISECOND, Nanos, Wait};
+
+/// How long a refinement is reused while the thread keeps sleeping in the same place.
+const REFINEMENT_LIFE: Nanos = 450 * MILLISECOND;
+const MOST_FUTEXES: usize = 4096;
+
+/// What the name of a wait channel says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Channel {
+    Plain(Wait),
+    /// A lock, or a sleep made from a condition variable.
+    Futex,
+    Poll,
+    Epoll,
+    /// A read or write, which is of this kind unless the descriptor says otherwise.
+    Transfer(Wait),
+    Signal,
+    Unfamiliar,
+}
+
+/// Parts of kernel function names, which vary between versions. The first match counts.
+const CHANNELS: &[(&[&str], Channel)] = &[
+    (&["nanosleep", "timerfd"], Channel::Plain(Wait::Timer)),
+    (&["futex"], Channel::Futex),
+    (&["pipe_", "fifo_open", "wait_for_partner", "unix_", "n_tty", "tty_"], Channel::Plain(Wait::Pipe)),
+    (&["ep_poll", "epoll"], Channel::Epoll),
+    (&["do_select", "sys_select", "do_poll", "sys_poll", "poll_schedule"], Channel::Poll),
+    (&["do_wait", "kernel_wait", "vfork", "kernel_clone", "do_fork"], Channel::Plain(Wait::Child)),
+    (&["signal_stop", "ptrace_stop", "refrigerator", "freezer_trap", "jobctl_trap"], Channel::Plain(Wait::Stopped)),
+    (&["sigsuspend", "sigtimedwait", "sys_pause"], Channel::Signal),
+    (&["wait_woken"], Channel::Transfer(Wait::Unknown)),
+    (&["skb_wait", "sock_alloc_send"], Channel::Transfer(Wait::Network)),
+    (&["sk_wait", "sk_stream", "inet_", "tcp_"], Channel::Plain(Wait::Network)),
+    (&["semtimedop", "locks_lock", "setlk", "flock", "rt_mutex"], Channel::Plain(Wait::Lock)),
+    (&["mmap", "mprotect", "madvise", "sys_brk", "lock_mm", "vma_"], Channel::Plain(Wait::Lock)),
+    (
+        &["nvidia", "_nv0", "os_acquire", "uvm_", "dma_fence", "amdgpu", "kfd_", "drm_", "i915"],
+        Channel::Plain(Wait::Device),
+    ),
+    (
+        &["io_getevents", "read_events", "folio_wait", "on_page_bit", "jbd2", "rpc_wait", "request_wait_answer"],
+        Channel::Plain(Wait::Disk),
+    ),
+];
+
+fn channel_named(name: &[u8]) -> Channel {
+    let name = str::from_utf8(name).unwrap_or_default();
+    let found = CHANNELS.iter().find(|(parts, _)| parts.iter().any(|part| name.contains(part)));
+    found.map_or(Channel::Unfamiliar, |&(_, channel)| channel)
+}
+
+/// What the threads of one process share when their waits are told apart.
+pub struct Surroundings {
+    pub folder: PathBuf,
+    pub has_children: bool,
+    /// Some thread's system call could not be read.
+    pub calls_hidden: bool,
+    /// Some sleeping thread's wait channel could not be read.
+    pub channels_hidden: bool,
+    /// The thread seen waiting at each futex, or nothing once several have been.
+    futexes: FxHashMap<u64, Option<u32>>,
+    channels: FxHashMap<Box<[u8]>, Channel>,
+}
+
+impl Surroundings {
+    pub fn new(folder: PathBuf) -> Self {
+        let (futexes, channels) = Default::default();
+        Self { folder, has_children: false, calls_hidden: false, channels_hidden: false, futexes, channels }
+    }
+
+    pub fn thread(&self, tid: u32) -> PathBuf {
+        self.folder.join(format!("task/{tid}"))
+    }
+
+    fn channel(&mut self, name: &[u8]) -> Channel {
+        self.channels
+            .get(name)
+            .copied()
+            .unwrap_or_else(|| *self.channels.entry(name.into()).or_insert(channel_named(name)))
+    }
+
+    /// A timed wait on a futex of one's own is a sleep, as in Java. On a shared one it is a lock,
+    /// as Python's interpreter lock is.
+    fn futex(&mut self, tid: u32, address: u64, has_timeout: bool) -> Wait {
+        if self.futexes.len() > MOST_FUTEXES {
+            self.futexes.clear();
+        }
+        // glibc's condition variables alternate between two neighbouring words.
+        let waiter = self.futexes.entry(address & !7).or_insert(Some(tid));
+        *waiter = waiter.filter(|&waiter| waiter == tid);
+        if has_timeout && waiter.is_some() { Wait::Timer } else { Wait::Lock }
+    }
+}
+
+#[derive(Default)]
+pub struct WaitReader {
+    wchan: Kept,
+    refined: Option<(Channel, Nanos, Wait)>,
+}
+
+impl WaitReader {
+    /// Nothing if the thread is running or runnable.
+    pub fn read(&mut self, tid: u32, around: &mut Surroundings, now: Nanos) -> Option<Wait> {
+        let mut buffer = [0; 128];
+        let name = self.wchan.read(|| around.thread(tid).join("wchan"), &mut buffer).unwrap_or(b"0");
+        let is_blank = matches!(name, b"0" | b"");
+        let channel = if is_blank { Channel::Unfamiliar } else { around.channel(name) };
+        match channel {
+            Channel::Plain(wait) => return Some(wait),
+            Channel::Signal => return Some(if around.has_children { Wait::Child } else { Wait::Unknown }),
+            Channel::Unfamiliar => match Stat::read(&around.thread(tid))?.state {
+                b'D' => return Some(Wait::Disk),
+                b'T' | b't' => return Some(Wait::Stopped),
+                b'S' | b'I' if is_blank => return self.blank(tid, around),
+                b'S' | b'I' => {}
+                _ => return None,
+            },
+            _ => {}
+        }
+        if let Some((_, _, wait)) = self.refined.filter(|&(same, at, _)| same == channel && now < at + REFINEMENT_LIFE)
+        {
+            return Some(wait);
+        }
+        let wait = match Call::read(tid, around) {
+            Some(call) => call.refine(channel, tid, around),
+            // It has woken since.
+            None if !around.calls_hidden && channel == Channel::Futex => {
+                return Some(self.refined.map_or(Wait::Lock, |(.., wait)| wait));
+            }
+            None => None,
+        };
+        let wait = wait.unwrap_or_else(|| unrefined(channel, &around.folder));
+        self.refined = Some((channel, now, wait));
+        Some(wait)
+    }
+
+    /// A sleeping thread shows no channel if that is hidden, or for a moment after it fell asleep.
+    fn blank(&mut self, tid: u32, around: &mut Surroundings) -> Option<Wait> {
+        // The two need the same permission.
+        around.channels_hidden |= std::fs::read_link(around.thread(tid).join("cwd"))
+            .is_err_and(|e| e.kind() == std::io::ErrorKind::PermissionDenied);
+        Some(Wait::Unknown)
+    }
+}
+
+fn unrefined(channel: Channel, process: &Path) -> Wait {
+    match channel {
+        Channel::Futex => Wait::Lock,
+        Channel::Poll => descriptor::of_whole_table(process, false).unwrap_or(Wait::Timer),
+        Channel::Epoll => descriptor::of_whole_table(process, true).unwrap_or(Wait::Unknown),
+        // Network sockets and terminals sleep in the same function.
+        Channel::Transfer(Wait::Unknown) => descriptor::of_whole_table(process, false).unwrap_or(Wait::Pipe),
+        Channel::Transfer(wait) | Channel::Plain(wait) => wait,
+        Channel::Signal | Channel::Unfamiliar => Wait::Unknown,
+    }
+}
+
+/// The system call in which a thread sleeps.
+struct Call {
+    number: libc::c_long,
+    arguments: [u64; 4],
+}
+
+/// Newer architectures have only the later forms of these calls.
+#[cfg(target_arch = "x86_64")]
+const OLD_POLLS: [libc::c_long; 3] = [libc::SYS_poll, libc::SYS_select, libc::SYS_epoll_wait];
+#[cfg(not(target_arch = "x86_64"))]
+const OLD_POLLS: [libc::c_long; 3] = [libc::SYS_ppoll, libc::SYS_pselect6, libc::SYS_epoll_pwait];
+
+const TRANSFERS: &[libc::c_long] = &[
+    libc::SYS_read,
+    libc::SYS_write,
+    libc::SYS_readv,
+    libc::SYS_writev,
+    libc::SYS_recvfrom,
+    libc::SYS_sendto,
+    libc::SYS_recvmsg,
+    libc::SYS_sendmsg,
+    libc::SYS_recvmmsg,
+    libc::SYS_sendmmsg,
+    libc::SYS_accept,
+    libc::SYS_accept4,
+    libc::SYS_connect,
+    libc::SYS_ioctl,
+];
+
+impl Call {
+    fn read(tid: u32, around: &mut Surroundings) -> Option<Call> {
+        if around.calls_hidden {
+            return None;
+        }
+        let (mut buffer, folder) = ([0; 256], around.thread(tid));
+        let Some(text) = read_once(&folder.join("syscall"), &mut buffer) else {
+            around.calls_hidden = Stat::read(&folder).is_some_and(|stat| !stat.has_ended());
+            return None;
+        };
+        let mut words = words(text);
+        let number = parse(words.next()?)?;
+        let mut argument = || u64::from_str_radix(str::from_utf8(words.next()?.strip_prefix(b"0x")?).ok()?, 16).ok();
+        Some(Call { number, arguments: [argument()?, argument()?, argument()?, argument()?] })
+    }
+
+    fn refine(&self, channel: Channel, tid: u32, around: &mut Surroundings) -> Option<Wait> {
+        let ([first, second, third, fourth], process) = (self.arguments, &around.folder);
+        let [poll, select, epoll] = OLD_POLLS;
+        let is = |numbers: &[libc::c_long]| numbers.contains(&self.number);
+        let polled = if channel == Channel::Futex {
+            return is(&[libc::SYS_futex]).then(|| around.futex(tid, first, fourth != 0));
+        } else if is(&[poll, libc::SYS_ppoll]) {
+            descriptor::of_poll(process, first, second)
+        } else if is(&[select, libc::SYS_pselect6]) {
+            descriptor::of_select(process, first, [second, third])
+        } else if is(&[epoll, libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2]) {
+            descriptor::of_epoll(process, first)
+        } else if is(TRANSFERS) {
+            descriptor::kind(process, first)
+        } else {
+            return None;
+        };
+        Some(polled.unwrap_or(Wait::Unknown))
+    }
+}

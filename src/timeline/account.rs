@@ -1,0 +1,113 @@
+//! Where the time of a thread, or of many, went.
+
+use std::ops::AddAssign;
+
+use rustc_hash::FxHashMap;
+
+use super::{Totals, Window};
+use crate::model::{Id, Metric, Thread, Wait};
+
+/// A thread that used this share of the busiest thread's CPU time is a full worker.
+const FULL_WORKER: f64 = 0.1;
+/// Below this share it is a helper that only waits.
+const MERE_HELPER: f64 = 0.02;
+
+/// Nanoseconds by state or, once divided by a time, CPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Account {
+    pub running: f64,
+    pub runnable: f64,
+    waits: [f64; Wait::ALL.len()],
+}
+
+impl Account {
+    pub fn counts(metric: Metric) -> bool {
+        metric == Metric::Cpu || metric == Metric::RunQueue || Wait::of(metric).is_some()
+    }
+
+    pub fn of(totals: &Totals, subject: Id) -> Self {
+        let mut account = Self::default();
+        totals.of(subject).for_each(|(metric, stat)| account.add(metric, stat.amount()));
+        account
+    }
+
+    /// One account for each column.
+    pub fn columns(window: &Window, subject: Id) -> Vec<Self> {
+        let mut accounts = vec![Self::default(); window.grid.columns];
+        for metric in [Metric::Cpu, Metric::RunQueue].into_iter().chain(Wait::ALL.map(Wait::metric)) {
+            let row = window.row(subject, metric).unwrap_or_default();
+            accounts.iter_mut().zip(row).for_each(|(account, stat)| account.add(metric, stat.amount()));
+        }
+        accounts
+    }
+
+    fn add(&mut self, metric: Metric, amount: f64) {
+        match (metric, Wait::of(metric)) {
+            (Metric::Cpu, _) => self.running += amount,
+            (Metric::RunQueue, _) => self.runnable += amount,
+            (_, Some(wait)) => self.waits[wait as usize] += amount,
+            _ => {}
+        }
+    }
+
+    pub fn wait(&self, wait: Wait) -> f64 {
+        self.waits[wait as usize]
+    }
+
+    pub fn waiting(&self) -> f64 {
+        self.waits.iter().sum()
+    }
+
+    /// The time for which the threads were alive.
+    pub fn total(&self) -> f64 {
+        self.running + self.runnable + self.waiting()
+    }
+
+    pub fn longest_wait(&self) -> Option<Wait> {
+        Wait::ALL
+            .into_iter()
+            .filter(|&wait| self.wait(wait) > 0.0)
+            .max_by(|&a, &b| self.wait(a).total_cmp(&self.wait(b)))
+    }
+
+    pub fn scaled(mut self, factor: f64) -> Self {
+        (self.running, self.runnable) = (self.running * factor, self.runnable * factor);
+        self.waits.iter_mut().for_each(|wait| *wait *= factor);
+        self
+    }
+
+    /// This account, in CPUs, cut to fit `capacity`: what did not run shares the room that is left.
+    pub fn within(self, capacity: f64) -> Self {
+        let (room, absent) = ((capacity - self.running).max(0.0), self.runnable + self.waiting());
+        Self { running: self.running, ..self.scaled(if absent > room { room / absent } else { 1.0 }) }
+    }
+}
+
+impl AddAssign for Account {
+    fn add_assign(&mut self, other: Self) {
+        self.running += other.running;
+        self.runnable += other.runnable;
+        self.waits.iter_mut().zip(other.waits).for_each(|(mine, theirs)| *mine += theirs);
+    }
+}
+
+pub struct ThreadTotals<'a> {
+    pub id: Id,
+    pub thread: &'a Thread,
+    pub account: Account,
+}
+
+impl Totals {
+    pub fn threads(&self) -> Vec<ThreadTotals<'_>> {
+        self.each::<Thread>().map(|(id, thread)| ThreadTotals { id, thread, account: Account::of(self, id) }).collect()
+    }
+}
+
+/// How much each thread's waiting counts as the job's. A thread that never works loses nothing by waiting.
+pub fn worker_weights(threads: &[ThreadTotals]) -> FxHashMap<Id, f64> {
+    let busiest = threads.iter().map(|thread| thread.account.running).fold(1.0, f64::max);
+    let weight = |thread: &ThreadTotals| {
+        ((thread.account.running / busiest - MERE_HELPER) / (FULL_WORKER - MERE_HELPER)).min(1.0)
+    };
+    threads.iter().map(|thread| (thread.id, weight(thread))).filter(|&(_, weight)| weight > 0.0).collect()
+}

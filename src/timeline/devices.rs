@@ -1,0 +1,102 @@
+//! Devices and kernels as the views show them.
+
+use super::{Timeline, Totals};
+use crate::model::{Device, Gpu, Histogram, Id, Kernel, Metric, Nanos};
+
+/// One piece of hardware: what ran on it, what its driver says of it, or both.
+#[derive(Clone, Debug)]
+pub struct DeviceView {
+    pub device: Option<(Id, Device)>,
+    pub gpu: Option<(Id, Gpu)>,
+}
+
+impl DeviceView {
+    fn either<'a>(&'a self, of_device: fn(&'a Device) -> &'a str, of_gpu: fn(&'a Gpu) -> &'a str) -> &'a str {
+        let (device, gpu) = (self.device.as_ref(), self.gpu.as_ref());
+        gpu.map(|(_, gpu)| of_gpu(gpu)).or(device.map(|(_, device)| of_device(device))).unwrap_or_default()
+    }
+
+    /// The driver's number where there is one, since that is what `nvidia-smi` shows.
+    pub fn index(&self) -> &str {
+        self.either(|device| &device.index, |gpu| &gpu.index)
+    }
+
+    pub fn name(&self) -> &str {
+        self.either(|device| &device.name, |gpu| &gpu.name)
+    }
+
+    pub fn backend(&self) -> &str {
+        self.device.as_ref().map_or("nvml", |(_, device)| &device.backend)
+    }
+
+    pub fn label(&self) -> String {
+        if self.backend() == "host" { "host (CPU)".to_owned() } else { format!("GPU {}", self.index()) }
+    }
+
+    pub fn device_id(&self) -> Option<Id> {
+        self.device.as_ref().map(|&(id, _)| id)
+    }
+
+    pub fn gpu_id(&self) -> Option<Id> {
+        self.gpu.as_ref().map(|&(id, _)| id)
+    }
+}
+
+impl Timeline {
+    /// Joined by UUID, since CUDA and NVML number GPUs differently.
+    pub fn devices(&self) -> Vec<DeviceView> {
+        let mut gpus = self.all::<Gpu>();
+        let mut join = |(id, device): (Id, Device)| {
+            let same = gpus.iter().position(|(_, gpu)| Some(&gpu.uuid) == device.uuid.as_ref());
+            DeviceView { gpu: same.map(|index| gpus.remove(index)), device: Some((id, device)) }
+        };
+        let mut views: Vec<_> = self.all::<Device>().into_iter().map(&mut join).collect();
+        views.extend(gpus.into_iter().map(|gpu| DeviceView { device: None, gpu: Some(gpu) }));
+        views
+    }
+}
+
+pub struct KernelTotals {
+    pub id: Id,
+    pub kernel: Kernel,
+    pub count: f64,
+    pub launch_time: Option<f64>,
+    pub queue_delay: Option<f64>,
+    pub device_time: f64,
+    pub histogram: Histogram,
+}
+
+impl KernelTotals {
+    pub fn quantile(&self, share: f64) -> Option<f64> {
+        // The only duration is known exactly.
+        if self.count == 1.0 {
+            Some(self.device_time)
+        } else {
+            self.histogram.quantile(share).map(|time: Nanos| time as f64)
+        }
+    }
+}
+
+impl Totals {
+    /// The operations that finished in this span, costliest first, with warm-up last.
+    pub fn kernels(&self) -> Vec<KernelTotals> {
+        let summarise = |(id, kernel): (Id, &Kernel)| {
+            let mut histogram = Histogram::default();
+            for (metric, stat) in self.of(id) {
+                metric.as_duration_bucket().inspect(|&bucket| histogram.add(bucket, stat.amount()));
+            }
+            KernelTotals {
+                id,
+                kernel: kernel.clone(),
+                count: self.amount(id, Metric::Launches),
+                launch_time: self.stat(id, Metric::LaunchTime).sum(),
+                queue_delay: self.stat(id, Metric::QueueDelay).sum(),
+                device_time: self.amount(id, Metric::DeviceTime),
+                histogram,
+            }
+        };
+        let mut kernels: Vec<_> = self.each().map(summarise).filter(|kernel| kernel.count > 0.0).collect();
+        kernels.sort_by(|a, b| a.kernel.warm_up.cmp(&b.kernel.warm_up).then(b.device_time.total_cmp(&a.device_time)));
+        kernels
+    }
+}

@@ -1,0 +1,135 @@
+//! Answers questions about any stretch of a recording, at any resolution, live or finished.
+
+mod account;
+mod devices;
+mod totals;
+mod tree;
+mod trials;
+mod window;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use account::{Account, ThreadTotals, worker_weights};
+pub use devices::{DeviceView, KernelTotals};
+pub use totals::Totals;
+pub use trials::{Point, median};
+pub use window::{Grid, Stat, Window};
+
+use crate::model::{Activity, Id, Job, Key, Kind, Mark, Nanos, Outcome, Span};
+use crate::record::{HEADER_BYTES, OpenError, Tape};
+use tree::Tree;
+
+pub struct Timeline {
+    tree: Tree,
+}
+
+impl Timeline {
+    pub fn new(tape: Arc<Tape>) -> Self {
+        let mut tree = Tree::new(tape);
+        tree.refresh();
+        Self { tree }
+    }
+
+    pub fn open(path: &Path) -> Result<Self, OpenError> {
+        let timeline = Self::new(Arc::new(Tape::open(path)?));
+        if timeline.end() == 0 && !timeline.is_growing() { Err(OpenError::Empty) } else { Ok(timeline) }
+    }
+
+    /// Takes in what was written since the last call, and says whether there was anything.
+    pub fn refresh(&mut self) -> bool {
+        self.tree.refresh()
+    }
+
+    pub fn tape(&self) -> &Tape {
+        &self.tree.tape
+    }
+
+    pub fn end(&self) -> Nanos {
+        self.tree.roots.last().map_or(0, |root| root.span.end)
+    }
+
+    pub fn span(&self) -> Span {
+        Span::new(0, self.end())
+    }
+
+    pub fn job(&self) -> Job {
+        self.get(Id::JOB).unwrap_or_default()
+    }
+
+    /// How the recording ended, if it was closed.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.get(Id::OUTCOME)
+    }
+
+    pub fn is_growing(&self) -> bool {
+        self.outcome().is_none() && self.tape().is_being_written()
+    }
+
+    /// Roughly how many threads, processes and the like there are to show.
+    pub fn subject_count(&self) -> usize {
+        self.tree.subject_count()
+    }
+
+    /// Whether any query so far has met a damaged frame.
+    pub fn met_damage(&self) -> bool {
+        self.tree.met_damage()
+    }
+
+    /// Checks the whole file, and returns how many of its bytes are in no whole frame.
+    pub fn damaged_bytes(&self) -> u64 {
+        // A recorder may be halfway through its next frame.
+        let end = if self.is_growing() { self.tree.read_to } else { self.tape().end() };
+        self.tape().survey(HEADER_BYTES..end).damaged.iter().map(|range| range.end - range.start).sum()
+    }
+
+    /// A subject that is alive, or that an earlier query has met.
+    pub fn get<T: Kind>(&self, id: Id) -> Option<T> {
+        T::of(&*self.tree.subject(id)?).cloned()
+    }
+
+    /// Every such subject that is alive, or that an earlier query has met, in order of appearance.
+    pub fn all<T: Kind>(&self) -> Vec<(Id, T)> {
+        self.tree.subjects()
+    }
+
+    /// The series that `select` chooses, in the columns of `grid`. It names the row to which a
+    /// series is added, and the weight with which.
+    pub fn window(&self, grid: Grid, select: impl FnMut(Key) -> Option<(Key, f64)>) -> Window {
+        window::query(&self.tree, grid, select)
+    }
+
+    /// The series that `wanted` accepts, each in a row of its own.
+    pub fn series(&self, grid: Grid, mut wanted: impl FnMut(Key) -> bool) -> Window {
+        self.window(grid, |key| wanted(key).then_some((key, 1.0)))
+    }
+
+    /// Every series over exactly `span`.
+    pub fn totals(&self, span: Span) -> Totals {
+        Totals::new(self, span, self.series(Grid::single(span), |_| true))
+    }
+
+    /// The device operations that were kept one by one and touch `span`.
+    pub fn activities(&self, span: Span) -> Vec<Activity> {
+        let mut found = Vec::new();
+        self.tree.visit(span, &|_, _| false, &mut |block, _| {
+            found.extend(block.activities.iter().filter(|a| a.span.start < span.end && a.span.end >= span.start));
+        });
+        found
+    }
+
+    /// The marks in `span`, in order. The longer the span, the more the frequent kinds are thinned.
+    pub fn marks(&self, span: Span) -> Vec<Mark> {
+        let mut found = Vec::new();
+        self.tree.visit(span, &|node, _| span.encloses(node.span), &mut |block, only| {
+            let within = only.map_or(span, |slice| block.slices[slice].span);
+            let is_wanted = |at: Nanos| {
+                (span.contains(at) && within.contains(at))
+                    || (only.is_none() && at >= span.end && span.end >= self.end())
+            };
+            found.extend(block.marks.iter().filter(|mark| is_wanted(mark.at)).cloned());
+        });
+        found.sort_by_key(|mark: &Mark| mark.at);
+        found
+    }
+}

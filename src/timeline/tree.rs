@@ -1,0 +1,196 @@
+//! Walks the blocks of a tape, with a bounded cache, and finds a way round damaged ones.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{Id, Kind, Span, Subject};
+use crate::record::{Block, HEADER_BYTES, Node, SELF_CONTAINED_LEVEL, Tape};
+
+/// Each of the cache's two generations holds this many bytes, or this many blocks if that is more.
+const CACHE_BYTES: usize = 2 << 20;
+const CACHE_BLOCKS: usize = 24;
+/// Subjects that may pile up, beyond twice those needed, before they are forgotten and read anew.
+const SPARE_SUBJECTS: usize = 20_000;
+
+#[derive(Default)]
+struct Loaded {
+    /// Blocks in use move to `recent`; when that is full, `older` is dropped.
+    recent: FxHashMap<u64, Arc<Block>>,
+    older: FxHashMap<u64, Arc<Block>>,
+    recent_bytes: usize,
+    subjects: FxHashMap<Id, (u64, Arc<Subject>)>,
+    /// For each damaged block, what is left of its descendants.
+    orphans: FxHashMap<u64, Vec<Node>>,
+}
+
+pub struct Tree {
+    pub tape: Arc<Tape>,
+    /// The blocks that have no parent, oldest first.
+    pub roots: Vec<Node>,
+    /// The end of the newest whole frame.
+    pub read_to: u64,
+    tape_end: u64,
+    chain_broke: bool,
+    /// How many subjects the first queries after a fresh start needed.
+    subjects_needed: Option<usize>,
+    loaded: RefCell<Loaded>,
+}
+
+impl Tree {
+    pub fn new(tape: Arc<Tape>) -> Self {
+        let loaded = RefCell::default();
+        Self {
+            tape,
+            roots: Vec::new(),
+            read_to: HEADER_BYTES,
+            tape_end: 0,
+            chain_broke: false,
+            subjects_needed: None,
+            loaded,
+        }
+    }
+
+    pub fn refresh(&mut self) -> bool {
+        let end = self.tape.end();
+        if std::mem::replace(&mut self.tape_end, end) == end {
+            return false;
+        }
+        let Some(last) = self.tape.last_frame(self.read_to) else { return false };
+        let mut unread_from = std::mem::replace(&mut self.read_to, last.end());
+
+        let (mut newer, mut previous) = (vec![last.node], last.previous);
+        let kept = loop {
+            let Some(offset) = previous else { break 0 };
+            if let Ok(index) = self.roots.binary_search_by_key(&offset, |root| root.offset) {
+                break index + 1;
+            }
+            let Some(frame) = self.tape.frame_at(offset) else {
+                self.chain_broke = true;
+                newer = self.tape.survey(HEADER_BYTES..self.read_to).roots;
+                newer.reverse();
+                break 0;
+            };
+            newer.push(frame.node);
+            previous = frame.previous;
+        };
+        self.roots.truncate(kept);
+        self.roots.extend(newer.into_iter().rev());
+
+        let known = self.loaded.get_mut().subjects.len();
+        if known > 0 && known > 2 * *self.subjects_needed.get_or_insert(known) + SPARE_SUBJECTS {
+            (self.loaded, self.subjects_needed, unread_from) = (RefCell::default(), None, 0);
+        }
+        // Between them, these define all that is alive.
+        let self_contained = self.roots.iter().rposition(|root| root.level >= SELF_CONTAINED_LEVEL);
+        for root in self.roots[self_contained.unwrap_or(0)..].iter().filter(|root| root.offset >= unread_from) {
+            self.block(root);
+        }
+        true
+    }
+
+    pub fn met_damage(&self) -> bool {
+        self.chain_broke || !self.loaded.borrow().orphans.is_empty()
+    }
+
+    pub fn subject_count(&self) -> usize {
+        self.loaded.borrow().subjects.len()
+    }
+
+    pub fn subject(&self, id: Id) -> Option<Arc<Subject>> {
+        self.loaded.borrow().subjects.get(&id).map(|(_, subject)| subject.clone())
+    }
+
+    pub fn subjects<T: Kind>(&self) -> Vec<(Id, T)> {
+        let loaded = self.loaded.borrow();
+        let mut found: Vec<_> =
+            loaded.subjects.iter().filter_map(|(&id, (_, s))| Some((id, T::of(s)?.clone()))).collect();
+        found.sort_unstable_by_key(|&(id, _)| id);
+        found
+    }
+
+    /// Passes `take` the blocks that touch `span`, descending from each rollup unless it is
+    /// `fine_enough`. Where a child is lost, `take` gets the parent with the index of that slice.
+    pub fn visit(
+        &self,
+        span: Span,
+        fine_enough: &dyn Fn(&Node, &Block) -> bool,
+        take: &mut dyn FnMut(&Block, Option<usize>),
+    ) {
+        let mut after = HEADER_BYTES;
+        for root in &self.roots {
+            self.descend(root, after, span, fine_enough, take);
+            after = root.offset;
+        }
+    }
+
+    /// Returns false if nothing of the node is left. Its descendants lie between `after` and it.
+    fn descend(
+        &self,
+        node: &Node,
+        mut after: u64,
+        span: Span,
+        fine_enough: &dyn Fn(&Node, &Block) -> bool,
+        take: &mut dyn FnMut(&Block, Option<usize>),
+    ) -> bool {
+        if node.extent().overlap(span) == 0 {
+            return true;
+        }
+        let block = self.block(node);
+        let children = match &block {
+            Some(block) if node.level == 0 || fine_enough(node, block) => {
+                take(block, None);
+                return true;
+            }
+            Some(block) => block.children.clone(),
+            None => self.orphans(node, after),
+        };
+        for (index, child) in children.iter().enumerate() {
+            if let (false, Some(block)) = (self.descend(child, after, span, fine_enough, take), &block) {
+                take(block, Some(index));
+            }
+            after = child.offset;
+        }
+        !children.is_empty()
+    }
+
+    fn orphans(&self, lost: &Node, after: u64) -> Vec<Node> {
+        // Frames that a history in memory has let go of are not damage.
+        if self.tape.forgot(lost.offset) {
+            return Vec::new();
+        }
+        let find = || {
+            let mut roots = if lost.level > 0 { self.tape.survey(after..lost.offset).roots } else { Vec::new() };
+            roots.retain(|root| root.level < lost.level && lost.span.encloses(root.span));
+            roots
+        };
+        self.loaded.borrow_mut().orphans.entry(lost.offset).or_insert_with(find).clone()
+    }
+
+    fn block(&self, node: &Node) -> Option<Arc<Block>> {
+        let loaded = &mut *self.loaded.borrow_mut();
+        if let Some(block) = loaded.recent.get(&node.offset) {
+            return Some(block.clone());
+        }
+        let block = loaded.older.remove(&node.offset).or_else(|| {
+            let frame = self.tape.frame_at(node.offset).filter(|frame| frame.node.level == node.level)?;
+            let block = frame.block(|id, revision, json| {
+                if loaded.subjects.get(&id).is_none_or(|&(known, _)| known < revision) {
+                    let subject = serde_json::from_slice(json).unwrap_or(Subject::Other);
+                    loaded.subjects.insert(id, (revision, Arc::new(subject)));
+                }
+            });
+            block.map(Arc::new)
+        })?;
+        if loaded.recent_bytes > CACHE_BYTES
+            && (loaded.recent.len() >= CACHE_BLOCKS || loaded.recent_bytes > 8 * CACHE_BYTES)
+        {
+            loaded.older = std::mem::take(&mut loaded.recent);
+            loaded.recent_bytes = 0;
+        }
+        loaded.recent_bytes += block.weight();
+        loaded.recent.insert(node.offset, block.clone());
+        Some(block)
+    }
+}

@@ -1,0 +1,124 @@
+//! What surrounds the panels: the header, their frames, the hints and the help.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Rect};
+use ratatui::style::{Modifier, Style};
+use ratatui::widgets::{Block, Borders, Clear, Widget};
+use unicode_width::UnicodeWidthStr;
+
+use super::keys::BINDINGS;
+use super::playhead::Playhead;
+use super::theme::{Ink, Theme};
+use super::view::View;
+use super::widgets::{indent, put, put_right};
+use crate::model::units::clock;
+use crate::model::{Id, Machine, SECOND};
+
+pub fn header(view: &View, playhead: &Playhead, is_growing: bool, row: Rect, buffer: &mut Buffer) {
+    let (theme, end) = (view.theme, view.timeline.end());
+    let position = format!(
+        "{} / {}",
+        clock(view.time + u64::from(view.time + 1 == end), view.grid.step.min(SECOND / 10)),
+        clock(end, SECOND)
+    );
+    let (state, ink) = match (playhead.cursor, playhead.is_playing) {
+        (None, _) if is_growing => (format!("{} LIVE {}", theme.either("●", "*"), clock(end, SECOND)), Ink::RUNNING),
+        (None, _) => (format!("ENDED {}", clock(end, SECOND)), Ink::ACCENT),
+        (_, true) => (format!("{} REPLAY {}x {position}", theme.either("▶", ">"), playhead.speed()), Ink::ACCENT),
+        (_, false) => (format!("PAUSED (Space plays) {position}"), Ink::COPY),
+    };
+    put_right(buffer, row, &format!("{state} "), theme.strong(ink));
+    let row = Rect { width: row.width.saturating_sub(state.width() as u16 + 3), ..row };
+    put(buffer, row, " dropoff ", theme.strong(Ink::ACCENT).add_modifier(Modifier::REVERSED));
+    let host = view
+        .timeline
+        .get::<Machine>(Id::MACHINE)
+        .map_or(String::new(), |machine| format!("{}{}", theme.dot(), machine.host));
+    let title = format!("{} {}", view.job.mode.name(), view.job.title);
+    put(buffer, indent(row, 10), &format!("{}{host}", title.trim_end()), Style::new().add_modifier(Modifier::BOLD));
+}
+
+pub struct Frame {
+    pub theme: Theme,
+    pub area: Rect,
+    pub has_bottom_edge: bool,
+    pub is_focused: bool,
+}
+
+impl Frame {
+    fn block(&self) -> Block<'static> {
+        let edges = if self.has_bottom_edge { Borders::ALL } else { Borders::ALL - Borders::BOTTOM };
+        let style = if self.is_focused { self.theme.style(Ink::ACCENT) } else { self.theme.quiet() };
+        Block::new().borders(edges).border_set(self.theme.border()).border_style(style)
+    }
+
+    pub fn inner(&self) -> Rect {
+        self.block().inner(self.area)
+    }
+
+    /// Parts of the caption that do not fit are left out whole.
+    pub fn draw(&self, title: &str, caption: &[String], buffer: &mut Buffer) {
+        self.block().render(self.area, buffer);
+        let edge = Rect { width: self.area.width.saturating_sub(2), height: 1, ..self.area };
+        let style = if self.is_focused {
+            self.theme.strong(Ink::ACCENT).add_modifier(Modifier::REVERSED)
+        } else {
+            Style::reset().add_modifier(Modifier::BOLD)
+        };
+        put(buffer, indent(edge, 2), &format!(" {title} "), style);
+        let (room, mut text) = (indent(edge, title.len() as u16 + 5), String::new());
+        for part in caption {
+            let longer = if text.is_empty() { part.clone() } else { format!("{text}{}{part}", self.theme.dot()) };
+            if longer.width() + 2 <= room.width.into() || text.is_empty() {
+                text = longer;
+            }
+        }
+        if !text.is_empty() {
+            put(buffer, room, &format!(" {text} "), Style::reset());
+        }
+    }
+}
+
+/// As many hints as fit, with help and quit always among them.
+pub fn hints(hints: &[(&str, &str)], theme: Theme, row: Rect, buffer: &mut Buffer) {
+    const ALWAYS: [(&str, &str); 2] = [("?", "help"), ("q", "quit")];
+    let width = |(key, action): &(&str, &str)| (key.width() + action.len() + 3) as u16;
+    let mut room = row.width.saturating_sub(ALWAYS.iter().map(width).sum());
+    let fitting = hints.iter().take_while(|hint| room.checked_sub(width(hint)).inspect(|&left| room = left).is_some());
+    let mut rest = indent(row, 1);
+    for hint @ (key, action) in fitting.chain(&ALWAYS) {
+        put(buffer, rest, key, Style::new().add_modifier(Modifier::BOLD));
+        put(buffer, indent(rest, key.width() as u16 + 1), action, theme.quiet());
+        rest = indent(rest, width(hint));
+    }
+}
+
+/// A box in the middle of the screen, with a key and its meaning on each row.
+pub fn dialog(title: &str, rows: &[(&str, &str)], theme: Theme, screen: Rect, buffer: &mut Buffer) {
+    let keys = rows.iter().map(|(key, _)| key.width()).max().unwrap_or(0) as u16 + 3;
+    let text = rows.iter().map(|(_, text)| text.width()).max().unwrap_or(0).min(200) as u16;
+    let area = screen.centered(
+        Constraint::Length((keys + text + 3).max(title.len() as u16 + 7)),
+        Constraint::Length(rows.len() as u16 + 2),
+    );
+    Clear.render(area, buffer);
+    let frame = Frame { theme, area, has_bottom_edge: true, is_focused: true };
+    frame.draw(title, &[], buffer);
+    for ((key, text), row) in rows.iter().zip(frame.inner().rows()) {
+        put(buffer, indent(row, 1), key, Style::new().add_modifier(Modifier::BOLD));
+        put(buffer, indent(row, keys), text, Style::new());
+    }
+}
+
+pub fn help(theme: Theme, screen: Rect, buffer: &mut Buffer) {
+    let mut rows: Vec<_> = BINDINGS.iter().map(|binding| (binding.label, binding.help)).collect();
+    rows.push(("thread rows", "height: time running; colour: main state"));
+    dialog("Keys", &rows, theme, screen, buffer);
+}
+
+/// Names outside ASCII would be garbled by a terminal that does not use UTF-8.
+pub fn keep_to_ascii(buffer: &mut Buffer) {
+    for cell in buffer.content.iter_mut().filter(|cell| !cell.symbol().is_ascii()) {
+        cell.set_char('?');
+    }
+}

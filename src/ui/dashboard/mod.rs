@@ -1,0 +1,235 @@
+//! The dashboard's state, and how keys change it.
+
+mod draw;
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+
+use crossterm::event::{KeyCode, KeyEvent};
+
+use super::keys::{self, Action};
+use super::panels::{Panel, threads};
+use super::playhead::Playhead;
+use super::selection::Selection;
+use super::theme::Theme;
+use crate::model::{Id, Mode, Nanos, SECOND, Span};
+use crate::timeline::Timeline;
+
+/// What the dashboard is told by whoever opens it.
+#[derive(Clone, Default)]
+pub struct Context {
+    /// Where a launched command's output goes.
+    pub log: Option<PathBuf>,
+    /// Quitting has to ask what becomes of the job.
+    pub owns_job: bool,
+    /// The processes listed are those of this machine, now.
+    pub is_local_overview: bool,
+}
+
+/// What the dashboard asks of whoever opened it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    Quit,
+    LeaveRunning,
+    StopJob,
+    Watch(u32),
+    Terminate(u32),
+    Save,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Overlay {
+    Help,
+    Filter,
+    QuitQuestion,
+    TerminateQuestion(u32),
+}
+
+pub struct Dashboard {
+    timeline: Timeline,
+    pub context: Context,
+    theme: Theme,
+    is_growing: bool,
+    playhead: Playhead,
+    /// Nothing until a panel is chosen.
+    focus: Option<Panel>,
+    /// The panels that had something to show in the last frame.
+    panels: Vec<Panel>,
+    selections: HashMap<Panel, Selection>,
+    is_enlarged: bool,
+    is_tree: bool,
+    opened_pools: HashSet<u64>,
+    opened_thread: Option<Id>,
+    filter: String,
+    overlay: Option<Overlay>,
+    /// Shown in place of the hints until the next key.
+    pub message: Option<String>,
+}
+
+impl Dashboard {
+    pub fn new(timeline: Timeline, context: Context, theme: Theme) -> Self {
+        let is_growing = timeline.is_growing();
+        let (panels, selections, opened_pools, filter) = Default::default();
+        Self {
+            timeline,
+            context,
+            theme,
+            is_growing,
+            playhead: Playhead::new(is_growing),
+            focus: None,
+            panels,
+            selections,
+            is_enlarged: false,
+            is_tree: false,
+            opened_pools,
+            opened_thread: None,
+            filter,
+            overlay: None,
+            message: None,
+        }
+    }
+
+    /// Takes in new samples and lets time pass. Returns whether the screen may have changed.
+    pub fn advance(&mut self, elapsed: Nanos) -> bool {
+        let (has_grown, was_growing) = (self.timeline.refresh(), self.is_growing);
+        self.is_growing = has_grown && self.timeline.outcome().is_none() || self.timeline.is_growing();
+        let is_moving = self.frame_time().is_some();
+        self.playhead.advance(elapsed, self.timeline.end(), self.is_growing);
+        has_grown || is_moving || was_growing != self.is_growing
+    }
+
+    /// How soon the screen changes by itself, without new samples.
+    pub fn frame_time(&self) -> Option<Nanos> {
+        self.playhead.frame_time()
+    }
+
+    /// Whether the user is looking into the past, and so would mind the screen closing.
+    pub fn is_being_studied(&self) -> bool {
+        self.playhead.cursor.is_some()
+    }
+
+    fn focus(&self) -> Panel {
+        let usual = if self.timeline.job().mode == Mode::Overview { Panel::Processes } else { Panel::Threads };
+        self.focus.filter(|focus| self.panels.contains(focus)).unwrap_or(usual)
+    }
+
+    fn selection(&mut self) -> &mut Selection {
+        self.selections.entry(self.focus()).or_default()
+    }
+
+    pub fn press(&mut self, key: KeyEvent) -> Option<Request> {
+        self.message = None;
+        match (self.overlay.take(), key.code) {
+            (Some(Overlay::QuitQuestion), KeyCode::Char('s' | 'S')) => return Some(Request::StopJob),
+            (Some(Overlay::QuitQuestion), KeyCode::Char('l' | 'L') | KeyCode::Enter) => {
+                return Some(Request::LeaveRunning);
+            }
+            (Some(Overlay::QuitQuestion), code) => {
+                self.overlay = (code != KeyCode::Esc).then_some(Overlay::QuitQuestion)
+            }
+            (Some(Overlay::TerminateQuestion(pid)), KeyCode::Char('y' | 'Y')) => return Some(Request::Terminate(pid)),
+            (None, _) => return self.act(keys::action(key)?),
+            _ if keys::is_interrupt(key) => return self.act(Action::Quit),
+            (Some(Overlay::Filter), KeyCode::Esc) => self.filter.clear(),
+            (Some(Overlay::Filter), KeyCode::Enter) => {}
+            (Some(Overlay::Filter), code) => {
+                match code {
+                    KeyCode::Char(typed) => self.filter.push(typed),
+                    KeyCode::Backspace => drop(self.filter.pop()),
+                    _ => {}
+                }
+                self.overlay = Some(Overlay::Filter);
+            }
+            (Some(Overlay::Help | Overlay::TerminateQuestion(_)), _) => {}
+        }
+        None
+    }
+
+    fn act(&mut self, action: Action) -> Option<Request> {
+        let (end, is_overview) = (self.timeline.end(), self.context.is_local_overview);
+        match action {
+            Action::Quit if self.context.owns_job => self.overlay = Some(Overlay::QuitQuestion),
+            Action::Quit => return Some(Request::Quit),
+            Action::Save => return is_overview.then_some(Request::Save),
+            Action::Open => return self.open(),
+            Action::Terminate => self.overlay = self.selected_pid().map(Overlay::TerminateQuestion),
+            Action::Help => self.overlay = Some(Overlay::Help),
+            Action::Filter => self.overlay = Some(Overlay::Filter),
+            Action::Back => self.back(),
+            Action::Panel(digit) => self.choose(self.panels.iter().copied().find(|panel| panel.digit() == digit)),
+            Action::NextPanel(by) => {
+                let index = self.panels.iter().position(|&panel| panel == self.focus()).unwrap_or(0) as isize + by;
+                self.choose(self.panels.get(index.rem_euclid(self.panels.len().max(1) as isize) as usize).copied());
+            }
+            Action::Enlarge => self.is_enlarged = !self.is_enlarged,
+            Action::Tree => self.is_tree = !self.is_tree,
+            Action::Move(rows) => self.selection().move_by(rows),
+            Action::Page(pages) => self.selection().page_by(pages),
+            Action::Sort => self.selection().next_order(),
+            Action::SortBy(order) => self.selection().set_order(order),
+            Action::Reverse => self.selection().is_reversed ^= true,
+            Action::Pause => self.playhead.toggle(end, self.is_growing),
+            Action::Step(columns) => self.playhead.step_by(columns, end),
+            Action::Leap(tenths) => {
+                self.playhead.step_by(tenths * (self.playhead.grid.columns as i64 / 10).max(1), end)
+            }
+            Action::Kernel(direction) => self.go_to_kernel(direction),
+            Action::Start => self.playhead.seek(0, end),
+            Action::End => self.playhead.go_to_end(end, self.is_growing),
+            Action::Zoom(inward) => self.playhead.zoom(inward, end),
+            Action::Fit => self.playhead.fit(),
+            Action::Speed(by) => self.playhead.change_speed(by),
+        }
+        None
+    }
+
+    fn choose(&mut self, panel: Option<Panel>) {
+        (self.focus, self.opened_thread) = (panel.or(self.focus), None);
+    }
+
+    /// Undoes one thing, the latest kind first.
+    fn back(&mut self) {
+        let _ = self.opened_thread.take().is_some()
+            || std::mem::take(&mut self.is_enlarged)
+            || !std::mem::take(&mut self.filter).is_empty()
+            || !std::mem::take(&mut self.opened_pools).is_empty()
+            || self.selection().item.take().is_some();
+    }
+
+    fn selected_pid(&mut self) -> Option<u32> {
+        let is_listing = self.context.is_local_overview && self.focus() == Panel::Processes;
+        self.selection().current().filter(|_| is_listing)?.try_into().ok()
+    }
+
+    fn open(&mut self) -> Option<Request> {
+        let item = self.selection().current();
+        match (self.focus(), item) {
+            (Panel::Processes, _) => return self.selected_pid().map(Request::Watch),
+            (Panel::Events, Some(time)) => self.playhead.seek(time, self.timeline.end()),
+            (Panel::Threads, Some(item)) => match threads::thread_of(item) {
+                Some(thread) => self.opened_thread = Some(thread),
+                None => drop(self.opened_pools.insert(threads::pool_key(item))),
+            },
+            _ => self.is_enlarged = !self.is_enlarged,
+        }
+        None
+    }
+
+    fn go_to_kernel(&mut self, direction: i64) {
+        let (end, time) = (self.timeline.end(), self.playhead.time(self.timeline.end()));
+        let nearest = |reach: Nanos| {
+            let span = if direction > 0 { Span::new(time + 1, time + reach) } else { Span::ending(time, reach) };
+            let starts = self
+                .timeline
+                .activities(span)
+                .into_iter()
+                .map(|activity| activity.span.start)
+                .filter(|&start| span.contains(start));
+            starts.min_by_key(|start| start.abs_diff(time))
+        };
+        match nearest(SECOND / 2).or_else(|| nearest(60 * SECOND)) {
+            Some(start) => self.playhead.seek(start, end),
+            None => self.message = Some("no kernel starts within a minute that way".to_owned()),
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! The dashboard. It draws a timeline, and does not know whether that is live or a replay.
+
+mod chrome;
+mod dashboard;
+pub mod keys;
+mod layout;
+mod panels;
+mod playhead;
+mod screen;
+mod selection;
+mod theme;
+mod view;
+mod widgets;
+
+pub use dashboard::{Context, Dashboard, Request};
+pub use screen::Screen;
+pub use theme::{Colours, Theme};

@@ -1,0 +1,123 @@
+//! How busy each device is: from its kernels where they are timed, and else as its driver says.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+use super::Extras;
+use crate::model::units::{UNKNOWN, bytes, clock, or_unknown, percent};
+use crate::model::{Id, Metric, SECOND, WHOLE, throttle};
+use crate::timeline::{DeviceView, Stat, Window};
+use crate::ui::theme::Ink;
+use crate::ui::view::View;
+use crate::ui::widgets::chart::{Chart, Entry, Layer};
+use crate::ui::widgets::lanes::selected;
+
+pub fn draw(view: &View, extras: &mut Extras, area: Rect, buffer: &mut Buffer) -> Vec<String> {
+    let devices = &view.devices;
+    let range = extras.selection.show(0..devices.len() as u64, area.height.into());
+    let ids: Vec<_> =
+        devices[range.clone()].iter().flat_map(|device| [device.device_id(), device.gpu_id()]).flatten().collect();
+    let window = view.series_of(&ids, &[Metric::Busy, Metric::KernelBusy, Metric::Utilization, Metric::InFlight]);
+    let height = area.height / range.len().max(1) as u16;
+    for (place, index) in range.enumerate() {
+        let area = Rect { y: area.y + place as u16 * height, height, ..area };
+        chart(view, &devices[index], &window).draw(view, area, buffer);
+        buffer.set_style(Rect { height: 1, ..view.split(area).0 }, selected(extras.is_selected(index as u64)));
+    }
+    let Some(device) = extras.selection.current().and_then(|index| devices.get(index as usize)) else {
+        return Vec::new();
+    };
+    let on_host = device
+        .device
+        .iter()
+        .filter(|_| device.backend() == "host")
+        .map(|(_, device)| format!("on the CPU: {}", device.reason));
+    let name =
+        if devices.len() > 1 { format!("{}: {}", device.label(), device.name()) } else { device.name().to_owned() };
+    let mut caption: Vec<_> = on_host.chain([name]).collect();
+    caption.extend(
+        device
+            .gpu_id()
+            .into_iter()
+            .flat_map(|gpu| figures(view, gpu))
+            .map(|(_, value)| value)
+            .filter(|value| value != UNKNOWN),
+    );
+    caption
+}
+
+fn chart(view: &View, device: &DeviceView, window: &Window) -> Chart {
+    let (mut layers, mut legend) = (Vec::new(), Vec::new());
+    let utilization =
+        device.gpu_id().map(|gpu| view.now.mean(gpu, Metric::Utilization).map(|share| share / WHOLE as f64));
+    if let Some((id, about)) = &device.device {
+        let (all, kernels) = (window.rates(*id, Metric::Busy), window.rates(*id, Metric::KernelBusy));
+        // Work is known only once it finishes, so the time since then is not known to be idle.
+        let reached = about.worked.map_or(0, |worked| worked.end);
+        let is_pending = |span: crate::model::Span, in_flight: Stat| {
+            span.start >= reached && in_flight.max().is_some_and(|most| most > 0.0)
+        };
+        let known = |column: usize, value: Option<f64>| {
+            value.filter(|_| !is_pending(view.grid.column(column), window.stat(*id, Metric::InFlight, column)))
+        };
+        let copies = all
+            .iter()
+            .zip(&kernels)
+            .enumerate()
+            .map(|(column, (all, kernels))| known(column, Some((*all)? - (*kernels)?)));
+        layers.push(Layer { ink: Ink::COPY, values: copies.collect() });
+        layers.insert(
+            0,
+            Layer {
+                ink: Ink::KERNEL,
+                values: kernels.into_iter().enumerate().map(|(column, value)| known(column, value)).collect(),
+            },
+        );
+        let [all, kernels] = [Metric::Busy, Metric::KernelBusy].map(|metric| view.now.rate(*id, metric).min(1.0));
+        let in_flight = view.now.stat(*id, Metric::InFlight);
+        legend.push(Entry::new(
+            Ink::KERNEL,
+            device.label(),
+            if is_pending(view.now.span, in_flight) { "working".to_owned() } else { percent(kernels) },
+        ));
+        legend.push(Entry::new(Ink::COPY, "copies", percent((all - kernels).max(0.0))));
+        legend.push(Entry::new(None, "in flight", or_unknown(in_flight.max(), |most| format!("{most:.0}"))));
+        legend.extend(utilization.map(|share| Entry::new(None, "driver says", or_unknown(share, percent))));
+    } else if let Some(gpu) = device.gpu_id() {
+        layers.push(Layer {
+            ink: Ink::KERNEL,
+            values: window.values(gpu, Metric::Utilization, |stat| Some(stat.mean()? / WHOLE as f64)),
+        });
+        legend.push(Entry::new(Ink::KERNEL, device.label(), or_unknown(utilization.flatten(), percent)));
+    }
+    if let Some((gpu, about)) = &device.gpu {
+        let slowed = throttle()
+            .into_iter()
+            .find(|&(metric, _)| view.now.mean(*gpu, metric).is_some_and(|share| share > 0.5 * WHOLE as f64));
+        if let Some(at) = about.lost_at.filter(|&at| at <= view.time) {
+            legend[0] = Entry::new(Ink::TROUBLE, device.label(), format!("lost at {}", clock(at, SECOND)));
+        } else if view.now.of(*gpu).next().is_none() && view.overall.of(*gpu).next().is_some() {
+            legend[0] = Entry::new(Ink::TROUBLE, device.label(), "stale".to_owned());
+        } else if let Some((_, why)) = slowed {
+            legend[0].name += &format!(" ! {why}");
+        }
+        legend.extend(figures(view, *gpu).map(|(name, value)| Entry::new(None, name, value)));
+    }
+    Chart { layers, top: 1.0, top_label: "100%".to_owned(), legend }
+}
+
+/// Each reading beside its limit.
+fn figures(view: &View, gpu: Id) -> [(&'static str, String); 4] {
+    let pair = |metrics: [Metric; 2], format: fn(f64) -> String, unit: &str| match metrics
+        .map(|metric| view.now.mean(gpu, metric))
+    {
+        [Some(value), Some(limit)] => format!("{}/{}{unit}", format(value), format(limit)),
+        [value, _] => or_unknown(value, |value| format!("{}{unit}", format(value))),
+    };
+    [
+        ("memory", pair([Metric::Memory, Metric::MemoryLimit], bytes, "")),
+        ("power", pair([Metric::Power, Metric::PowerLimit], |milliwatts| format!("{:.0}", milliwatts / 1000.0), " W")),
+        ("clock", pair([Metric::Frequency, Metric::MaxFrequency], |clock| format!("{clock:.0}"), " MHz")),
+        ("temperature", or_unknown(view.now.mean(gpu, Metric::Temperature), |celsius| format!("{celsius:.0} C"))),
+    ]
+}

@@ -1,0 +1,96 @@
+//! Each device's pool, used against reserved, and the memory of the job or machine.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+use super::Extras;
+use crate::model::units::{bytes, or_unknown};
+use crate::model::{Id, Metric, Mode};
+use crate::timeline::Stat;
+use crate::ui::theme::Ink;
+use crate::ui::view::View;
+use crate::ui::widgets::chart::{Chart, Entry, Layer, peak};
+use crate::ui::widgets::lanes::selected;
+
+/// A name, a subject, and its metrics for what is used, what is set aside, and the limit.
+type Source = (String, Id, [Metric; 3]);
+
+fn sources(view: &View) -> Vec<Source> {
+    let plain = [Metric::Memory, Metric::Memory, Metric::MemoryLimit];
+    let mut sources = Vec::new();
+    for device in &view.devices {
+        let name = if view.devices.len() > 1 { format!("{} pool", device.label()) } else { "pool used".to_owned() };
+        let pool = device.device_id().map(|id| (name, id, [Metric::PoolUsed, Metric::PoolReserved, Metric::PoolLimit]));
+        sources.extend(pool.or(device.gpu_id().map(|id| (device.label(), id, plain))));
+    }
+    let own = if view.job.mode == Mode::Overview {
+        ("machine".to_owned(), Id::MACHINE, plain)
+    } else {
+        ("job".to_owned(), Id::JOB, plain)
+    };
+    sources.insert(if view.job.mode == Mode::Run { sources.len() } else { 0 }, own);
+    sources
+}
+
+pub fn chart_count(view: &View) -> usize {
+    view.devices.len() + 1
+}
+
+pub fn draw(view: &View, extras: &mut Extras, area: Rect, buffer: &mut Buffer) -> Vec<String> {
+    let sources = sources(view);
+    let range = extras.selection.show(0..sources.len() as u64, usize::from(area.height / 2).max(1));
+    let shown = &sources[range.clone()];
+    let metrics = [Metric::Memory, Metric::PoolUsed, Metric::PoolReserved];
+    let window = view.series_of(&shown.iter().map(|&(_, id, _)| id).collect::<Vec<_>>(), &metrics);
+    // Where there are two, the first gets more room.
+    let each =
+        if shown.len() == 2 && area.height >= 6 { area.height / 3 } else { area.height / shown.len().max(1) as u16 };
+    let mut rest = area;
+    for (index, &(ref name, id, [used, reserved, limit])) in range.clone().zip(shown) {
+        let height = rest.height - each * (range.end - index - 1) as u16;
+        let (in_use, set_aside) = (window.values(id, used, Stat::max), window.values(id, reserved, Stat::max));
+        let spare =
+            in_use.iter().zip(set_aside).map(|(used, reserved)| Some((reserved? - (*used)?).max(0.0))).collect();
+        let layers = vec![Layer { ink: Ink::USED, values: in_use }, Layer { ink: Ink::SPARE, values: spare }];
+        let now = |metric| or_unknown(view.now.stat(id, metric).max(), bytes);
+        let mut legend = vec![Entry::new(Ink::USED, name, now(used))];
+        legend.extend((reserved != used).then(|| Entry::new(Ink::SPARE, "reserved", now(reserved))));
+        for (name, metric) in [("limit", limit), ("swapped", Metric::Swap)] {
+            legend.extend(
+                view.now
+                    .stat(id, metric)
+                    .max()
+                    .filter(|&size| size > 0.0)
+                    .map(|size| Entry::new(None, name, bytes(size))),
+            );
+        }
+        let top = ((peak(&layers) * 1.05) as u64).checked_next_power_of_two().unwrap_or(u64::MAX) as f64;
+        let top = view
+            .overall
+            .stat(id, limit)
+            .max()
+            .filter(|&limit| limit >= peak(&layers) && limit > 0.0)
+            .map_or(top, |limit| top.min(limit));
+        Chart { layers, top, top_label: if top > 1.0 { bytes(top) } else { String::new() }, legend }.draw(
+            view,
+            Rect { height, ..rest },
+            buffer,
+        );
+        buffer.set_style(
+            Rect { height: 1, ..view.split(rest).0 }.intersection(area),
+            selected(extras.is_selected(index as u64)),
+        );
+        rest = Rect { y: rest.y + height, height: rest.height - height, ..rest };
+    }
+    let [used, all] = [Metric::Memory, Metric::MemoryLimit].map(|metric| view.now.mean(Id::MACHINE, metric));
+    let rate = |(name, metric)| {
+        Some(view.now.rate(Id::JOB, metric) * 1e9)
+            .filter(|&rate| rate > 0.0)
+            .map(|rate| format!("{name} {}/s", bytes(rate)))
+    };
+    let machine = used.zip(all).map(|(used, all)| format!("machine {} of {}", bytes(used), bytes(all)));
+    machine
+        .into_iter()
+        .chain([("reading", Metric::ReadBytes), ("writing", Metric::WrittenBytes)].into_iter().filter_map(rate))
+        .collect()
+}

@@ -1,0 +1,120 @@
+//! One file a panel. Each draws inside its frame and returns the caption for that frame.
+
+mod cpu;
+mod devices;
+mod events;
+mod kernels;
+mod memory;
+mod output;
+mod processes;
+mod states;
+mod streams;
+pub mod thread_history;
+pub mod threads;
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+use super::selection::Selection;
+use super::view::View;
+use crate::model::{Mark, Mode, Stream};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Panel {
+    Cpu,
+    Devices,
+    Threads,
+    Memory,
+    Streams,
+    Kernels,
+    Events,
+    Processes,
+    Output,
+}
+
+/// What a panel needs beyond the view.
+pub struct Extras<'a> {
+    pub selection: &'a mut Selection,
+    pub is_focused: bool,
+    pub is_enlarged: bool,
+    pub marks: &'a [Mark],
+    /// Pools of threads that were opened by hand.
+    pub opened_pools: &'a HashSet<u64>,
+    pub is_tree: bool,
+    pub log: Option<&'a Path>,
+}
+
+impl Extras<'_> {
+    fn is_selected(&self, item: u64) -> bool {
+        self.is_focused && self.selection.item == Some(item)
+    }
+}
+
+/// Rows inside the frame: the fewest that are of use, and the most.
+pub type Heights = (u16, u16);
+
+impl Panel {
+    pub const ALL: [Panel; 9] = [
+        Panel::Cpu,
+        Panel::Devices,
+        Panel::Threads,
+        Panel::Memory,
+        Panel::Streams,
+        Panel::Kernels,
+        Panel::Events,
+        Panel::Processes,
+        Panel::Output,
+    ];
+
+    pub fn digit(self) -> char {
+        char::from(b'0' + (self as u8 + 1) % 10)
+    }
+
+    pub fn title(self) -> String {
+        if self == Panel::Cpu { "CPU".to_owned() } else { format!("{self:?}") }
+    }
+
+    pub fn is_on_time_axis(self) -> bool {
+        (self as u8) < Panel::Kernels as u8
+    }
+
+    /// Nothing if the recording has nothing for this panel.
+    pub fn heights(self, view: &View, has_log: bool) -> Option<Heights> {
+        let rows = |count: usize| count.min(1000) as u16;
+        let (is_overview, has_kernels) =
+            (view.job.mode == Mode::Overview, view.devices.iter().any(|view| view.device.is_some()));
+        match self {
+            Panel::Cpu => Some((3, if is_overview { 6 } else { 10 })),
+            Panel::Devices => Some(rows(view.devices.len()))
+                .filter(|&count| count > 0)
+                .map(|count| (count.clamp(2, 4), (count * 6).min(count.max(12)))),
+            Panel::Threads => (!is_overview).then(|| (4, rows(threads::most_rows(view)).max(4))),
+            Panel::Memory => Some((2, rows(memory::chart_count(view) * 3).clamp(if is_overview { 3 } else { 5 }, 8))),
+            Panel::Streams => has_kernels.then(|| (1, rows(view.timeline.all::<Stream>().len()).clamp(1, 8))),
+            Panel::Kernels => has_kernels.then_some((4, 11)),
+            Panel::Events => (!is_overview).then_some((3, 5)),
+            Panel::Processes => (view.job.mode != Mode::Run).then_some(if is_overview { (8, 1000) } else { (3, 6) }),
+            Panel::Output => has_log.then_some((3, 10)),
+        }
+    }
+
+    pub fn draw(self, view: &View, extras: &mut Extras, area: Rect, buffer: &mut Buffer) -> Vec<String> {
+        let draw = match self {
+            Panel::Cpu => cpu::draw,
+            Panel::Devices => devices::draw,
+            Panel::Threads => threads::draw,
+            Panel::Memory => memory::draw,
+            Panel::Streams => streams::draw,
+            Panel::Kernels => kernels::draw,
+            Panel::Events => events::draw,
+            Panel::Processes => processes::draw,
+            Panel::Output => output::draw,
+        };
+        let mut caption = draw(view, extras, area, buffer);
+        caption.extend(extras.selection.extent());
+        caption
+    }
+}

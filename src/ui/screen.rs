@@ -1,0 +1,186 @@
+//! The real terminal. Drawing has a thread of its own, since a terminal can stall or vanish.
+
+use std::fs::File;
+use std::io::{self, BufWriter};
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, bounded, never, select_biased, unbounded};
+use crossterm::event::{Event, KeyEventKind};
+use crossterm::terminal::{self, BeginSynchronizedUpdate, EndSynchronizedUpdate};
+use crossterm::{cursor, execute, queue};
+use ratatui::Terminal;
+use ratatui::backend::CrosstermBackend;
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::{Dashboard, Request};
+use crate::model::{nanos, thread_cpu_time};
+
+/// How often a file that another process writes is looked at.
+const FOLLOW_EVERY: Duration = Duration::from_millis(500);
+/// Over SSH, where every frame costs bytes, samples are drawn this seldom. Keys still answer at once.
+const REMOTE_PACE: Duration = Duration::from_millis(900);
+/// How long a stalled terminal may hold up the end.
+const CLOSING_PATIENCE: Duration = Duration::from_millis(600);
+
+static IS_OPEN: AtomicBool = AtomicBool::new(false);
+
+enum Command {
+    Show(Box<Dashboard>, Option<Receiver<()>>),
+    Say(String),
+    JobEnded,
+    Input(Event),
+    Close,
+}
+
+pub struct Screen {
+    commands: Sender<Command>,
+    closed: Receiver<()>,
+}
+
+impl Screen {
+    /// `tell` gets each request from the keyboard, and nothing when the terminal has gone.
+    pub fn open(tell: impl Fn(Option<Request>) + Send + Sync + 'static) -> io::Result<Self> {
+        let (tell, (commands, inbox), (done, closed)) = (Arc::new(tell), unbounded(), bounded(0));
+        // Its own descriptor, so that a stalled write holds no lock that others need.
+        let output = BufWriter::with_capacity(64 << 10, File::from(io::stdout().as_fd().try_clone_to_owned()?));
+        terminal::enable_raw_mode()?;
+        IS_OPEN.store(true, SeqCst);
+        let screen = Self { commands: commands.clone(), closed };
+        static HOOK: Once = Once::new();
+        HOOK.call_once(|| {
+            let report = std::panic::take_hook();
+            std::panic::set_hook(Box::new(move |panic| (restore(), report(panic)).1));
+        });
+        let (on_hang_up, thread) = (tell.clone(), |name: &str| std::thread::Builder::new().name(name.to_owned()));
+        thread("dropoff-draw").spawn(move || {
+            let drawn = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| draw(output, &inbox, &*tell)));
+            drop::<Sender<()>>(done);
+            if !matches!(drawn, Ok(Ok(()))) {
+                tell(None);
+            }
+        })?;
+        thread("dropoff-keys").spawn(move || {
+            while crossterm::event::read().is_ok_and(|event| commands.send(Command::Input(event)).is_ok()) {}
+        })?;
+        thread("dropoff-hangup").spawn(move || (wait_for_hang_up(), on_hang_up(None)))?;
+        Ok(screen)
+    }
+
+    /// `written` signals new samples, where this process is their writer.
+    pub fn show(&self, dashboard: Dashboard, written: Option<Receiver<()>>) {
+        self.send(Command::Show(Box::new(dashboard), written));
+    }
+
+    pub fn say(&self, message: String) {
+        self.send(Command::Say(message));
+    }
+
+    /// The dashboard asks to quit, unless the user is in the middle of studying it.
+    pub fn job_ended(&self) {
+        self.send(Command::JobEnded);
+    }
+
+    fn send(&self, command: Command) {
+        // If drawing has ended, that has been told already.
+        let _ = self.commands.send(command);
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        self.send(Command::Close);
+        let _ = self.closed.recv_timeout(CLOSING_PATIENCE);
+        restore();
+    }
+}
+
+/// Brings back cooked mode, the cursor and the main screen, without waiting long for a stalled terminal.
+fn restore() {
+    if IS_OPEN.swap(false, SeqCst) {
+        // Each can fail only if the terminal has gone.
+        let _ = terminal::disable_raw_mode();
+        let (done, written) = bounded::<()>(0);
+        let _ = std::thread::Builder::new().spawn(move || {
+            let output = io::stdout().as_fd().try_clone_to_owned().map(File::from);
+            (
+                output.and_then(|mut output| {
+                    execute!(output, EndSynchronizedUpdate, terminal::LeaveAlternateScreen, cursor::Show)
+                }),
+                drop(done),
+            )
+        });
+        let _ = written.recv_timeout(CLOSING_PATIENCE);
+    }
+}
+
+/// How long new samples wait after a frame of this cost, which keeps drawing under half a percent of a core.
+fn pace_for(cost: Duration) -> Duration {
+    (cost * 600).min(REMOTE_PACE).max(cost * 200).min(Duration::from_secs(3))
+}
+
+fn wait_for_hang_up() {
+    let input = io::stdin();
+    while !poll(&mut [PollFd::new(&input, PollFlags::empty())], None).is_ok_and(|ready| ready > 0) {}
+    // crossterm would read the dead terminal for ever. An empty pipe in its place puts it to sleep.
+    if let Ok((empty, writer)) = io::pipe() {
+        let _ = rustix::stdio::dup2_stdin(empty);
+        std::mem::forget(writer);
+    }
+}
+
+fn draw(mut output: BufWriter<File>, inbox: &Receiver<Command>, tell: &dyn Fn(Option<Request>)) -> io::Result<()> {
+    queue!(output, terminal::EnterAlternateScreen, terminal::Clear(terminal::ClearType::All))?;
+    // Dropping it would write to a terminal that may be gone, and complain if that failed.
+    let mut terminal = std::mem::ManuallyDrop::new(Terminal::new(CrosstermBackend::new(output))?);
+    let least_pace = if std::env::var_os("SSH_CONNECTION").is_some() { REMOTE_PACE } else { Duration::ZERO };
+    let mut pace = least_pace;
+    let (mut shown, mut written, mut is_stale) = (None::<Box<Dashboard>>, None::<Receiver<()>>, false);
+    let (mut advanced_at, mut drawn_at) = (Instant::now(), None::<Instant>);
+    loop {
+        let playing = shown
+            .as_ref()
+            .and_then(|dashboard| dashboard.frame_time())
+            .map(|time| Duration::from_nanos(time).max(least_pace));
+        let first = select_biased! {
+            recv(inbox) -> command => Some(command.unwrap_or(Command::Close)),
+            recv(written.clone().unwrap_or_else(never)) -> signal => (written.take_if(|_| signal.is_err()), None).1,
+            default(playing.unwrap_or(if written.is_some() && !is_stale { Duration::MAX } else { FOLLOW_EVERY })) => None,
+        };
+        let elapsed = nanos(std::mem::replace(&mut advanced_at, Instant::now()).elapsed());
+        is_stale |= shown.as_mut().is_some_and(|dashboard| dashboard.advance(elapsed));
+        let is_urgent = first.is_some();
+        // Keys that came while the terminal was stalled make one frame.
+        for command in first.into_iter().chain(inbox.try_iter()) {
+            match (command, &mut shown) {
+                (Command::Close, _) => return Ok(()),
+                (Command::Show(dashboard, signal), _) => (shown, written, drawn_at) = (Some(dashboard), signal, None),
+                (Command::Say(message), Some(dashboard)) => dashboard.message = Some(message),
+                (Command::JobEnded, Some(dashboard)) if dashboard.is_being_studied() => {
+                    (dashboard.context.owns_job, dashboard.message) =
+                        (false, Some("the job has ended; q quits".to_owned()));
+                }
+                (Command::JobEnded, _) => tell(Some(Request::Quit)),
+                (Command::Input(Event::Key(key)), Some(dashboard)) if key.kind != KeyEventKind::Release => {
+                    dashboard.press(key).inspect(|&request| tell(Some(request)));
+                    // The next key may depend on what this one brings into view.
+                    if !inbox.is_empty() {
+                        dashboard.draw(&mut ratatui::buffer::Buffer::empty(terminal.get_frame().area()));
+                    }
+                }
+                _ => {}
+            }
+        }
+        let is_due = is_stale && (playing.is_some() || drawn_at.is_none_or(|at| at.elapsed() >= pace));
+        if let Some(dashboard) = shown.as_mut().filter(|_| (is_urgent || is_due) && IS_OPEN.load(SeqCst)) {
+            let used = thread_cpu_time();
+            queue!(terminal.backend_mut(), BeginSynchronizedUpdate)?;
+            terminal.draw(|frame| dashboard.draw(frame.buffer_mut()))?;
+            execute!(terminal.backend_mut(), EndSynchronizedUpdate)?;
+            pace = pace_for(Duration::from_nanos(thread_cpu_time() - used)).max(least_pace);
+            (is_stale, drawn_at) = (false, if is_due { Some(Instant::now()) } else { drawn_at });
+        }
+    }
+}

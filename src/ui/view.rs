@@ -1,0 +1,49 @@
+//! What every panel is given to draw one frame.
+
+use ratatui::layout::Rect;
+
+use super::theme::Theme;
+use crate::model::{Id, Job, Metric, Nanos, Span};
+use crate::timeline::{DeviceView, Grid, Timeline, Totals, Window};
+
+pub struct View<'a> {
+    pub timeline: &'a Timeline,
+    pub job: &'a Job,
+    pub theme: Theme,
+    /// The columns that have passed. The axis may go on beyond them.
+    pub grid: Grid,
+    pub time: Nanos,
+    /// The cursor's column, unless the view is live.
+    pub cursor: Option<usize>,
+    /// Over all that is in view.
+    pub overall: Totals,
+    /// At the cursor or, when live, over the last second.
+    pub now: Totals,
+    pub devices: Vec<DeviceView>,
+    /// The width of the labels to the left of the time axis.
+    pub gutter: u16,
+    pub filter: &'a str,
+}
+
+impl View<'_> {
+    pub fn span(&self) -> Span {
+        self.overall.span
+    }
+
+    /// Splits a panel into its labels and its time columns.
+    pub fn split(&self, area: Rect) -> (Rect, Rect) {
+        let gutter = self.gutter.min(area.width);
+        (
+            Rect { width: gutter.saturating_sub(1), ..area },
+            Rect { x: area.x + gutter, width: area.width - gutter, ..area },
+        )
+    }
+
+    pub fn series_of(&self, subjects: &[Id], metrics: &[Metric]) -> Window {
+        self.timeline.series(self.grid, |key| metrics.contains(&key.metric) && subjects.contains(&key.subject))
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        self.filter.is_empty() || name.to_lowercase().contains(&self.filter.to_lowercase())
+    }
+}

@@ -1,0 +1,27 @@
+//! Profiles, and the workers that carry them out.
+
+mod cpu;
+mod gates;
+mod plan;
+pub mod profile;
+mod runner;
+mod tally;
+mod worker;
+
+use std::sync::Arc;
+
+pub use gates::Stop;
+pub use plan::Plan;
+pub use runner::{Prepared, Runner, prepare};
+
+use crate::device::Pool;
+use crate::model::{Batch, Completion, Id};
+
+/// What a worker sends to be recorded. The readings come first, since they define what the rest names.
+#[derive(Default)]
+pub struct Report {
+    pub readings: Batch,
+    pub completions: Vec<Completion>,
+    /// Pools whose figures are to be sampled from now on, by device.
+    pub pools: Vec<(Id, Arc<Pool>)>,
+}

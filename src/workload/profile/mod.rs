@@ -1,0 +1,171 @@
+//! Reads a profile's TOML into plans, refusing anything wrong with the place and the remedy.
+
+mod item;
+mod parameters;
+mod steps;
+
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use super::plan::{Group, Phase, Plan, PoolLimit};
+use crate::model::text;
+use item::{Item, Scope, Table};
+use parameters::Parameters;
+use steps::StepReader;
+
+const BUILT_IN: &[(&str, &str)] = &[
+    ("tour", include_str!("../../../profiles/tour.toml")),
+    ("matmul-trials", include_str!("../../../profiles/matmul-trials.toml")),
+    ("vortex", include_str!("../../../profiles/vortex.toml")),
+];
+
+const LARGEST_FILE: u64 = 1 << 20;
+const MOST_WORKERS: u64 = 4096;
+const MOST_TRIALS: u64 = 100_000;
+
+/// A mistake in a profile or in `--set`.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub String);
+
+/// A mistake, with the bytes of the file that it concerns, if any.
+#[derive(Debug)]
+struct Fault {
+    place: Option<Range<usize>>,
+    message: String,
+}
+
+type Result<T> = std::result::Result<T, Fault>;
+
+/// What the defaults of a profile may depend on.
+#[derive(Clone, Copy)]
+pub struct Hardware {
+    pub is_gpu: bool,
+    pub cpus: usize,
+    /// What one device could give now, once that is known.
+    pub device_memory: Option<u64>,
+}
+
+pub struct Profile {
+    pub name: String,
+    pub text: String,
+}
+
+impl Profile {
+    pub fn built_in() -> impl Iterator<Item = Profile> {
+        BUILT_IN.iter().map(|&(name, text)| Profile { name: name.to_owned(), text: text.to_owned() })
+    }
+
+    /// A built-in profile or, failing that, a file.
+    pub fn find(name: &str) -> std::result::Result<Profile, Error> {
+        if let Some(profile) = Self::built_in().find(|profile| profile.name == name) {
+            return Ok(profile);
+        }
+        if !Path::new(name).exists() {
+            let advice = text::suggest(name, BUILT_IN.iter().map(|&(name, _)| name));
+            return Err(Error(format!("`{name}` is neither a file nor a built-in profile; {advice}")));
+        }
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(name).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| Error(format!("cannot read {name}: {error}")))? as u64 > LARGEST_FILE {
+            return Err(Error(format!("{name} is over 1 MiB, too large to be a profile")));
+        }
+        let text = String::from_utf8(bytes)
+            .map_err(|_| Error(format!("{name} is not UTF-8 text; save it as UTF-8, as TOML requires")))?;
+        Ok(Profile { name: name.to_owned(), text })
+    }
+
+    pub fn description(&self) -> String {
+        let root = Item::parse(&self.text).ok();
+        root.and_then(|root| root.entry("description")?.plain_text()).unwrap_or_default()
+    }
+
+    /// One plan for each combination of parameters, after the `KEY=VALUE` settings.
+    pub fn plans(&self, settings: &[String], hardware: Hardware) -> std::result::Result<Vec<Plan>, Error> {
+        let read = || {
+            let root = Item::parse(&self.text)?;
+            let points = Parameters::read(root.entry("parameters"), settings, hardware.is_gpu)?.points()?;
+            points.iter().map(|scope| plan(&root, scope, hardware)).collect::<Result<_>>()
+        };
+        read().map_err(|fault| self.explain(fault))
+    }
+
+    fn explain(&self, Fault { place, message }: Fault) -> Error {
+        let Some(before) = place.as_ref().and_then(|place| self.text.get(..place.start)) else { return Error(message) };
+        let start = before.rfind('\n').map_or(0, |newline| newline + 1);
+        let (line, column) = (before.matches('\n').count() + 1, before[start..].chars().count());
+        let shown = self.text[start..].lines().next().unwrap_or_default().replace('\t', " ");
+        let skipped = column.saturating_sub(80);
+        let shown: String = text::printable(&shown).chars().skip(skipped).take(120).collect();
+        let width =
+            place.map_or(1, |place| place.len()).min(shown.chars().count().saturating_sub(column - skipped)).max(1);
+        let pointer = format!("{}{}", " ".repeat(column - skipped), "^".repeat(width));
+        Error(format!("{}:{line}:{}: {message}\n    {shown}\n    {pointer}", self.name, column + 1))
+    }
+}
+
+fn plan(root: &Item, scope: &Scope, hardware: Hardware) -> Result<Plan> {
+    let top = root.table(scope, &["description", "parameters", "trials", "overlap_trials", "pool_limit", "groups"])?;
+    let (mut locks, mut groups, mut workers) = (Vec::new(), Vec::new(), 0);
+    for item in top.required("groups")?.list()? {
+        let table = item.table(scope, &["name", "workers", "setup", "steps", "phases"])?;
+        let group = group(&table, &mut locks, hardware)?;
+        workers += group.workers as u64;
+        if workers > MOST_WORKERS {
+            return Err(item.fault(format!("the groups have over {MOST_WORKERS} workers in all")));
+        }
+        groups.push(group);
+    }
+    let pool_limit = match top.optional("pool_limit")? {
+        None => PoolLimit::ShareOfDevice(PoolLimit::DEFAULT_SHARE),
+        Some(item) if item.plain_text().is_some_and(|text| text.eq_ignore_ascii_case("one-trial")) => {
+            PoolLimit::OneTrial
+        }
+        Some(item) => item
+            .share()
+            .map_or_else(|| item.bytes(0).map(PoolLimit::Bytes), |share| Ok(PoolLimit::ShareOfDevice(share)))?,
+    };
+    Ok(Plan {
+        parameters: scope.iter().map(|(name, item)| (name.clone(), item.json())).collect(),
+        trials: top.optional("trials")?.map_or(Ok(1), |item| item.count(1..=MOST_TRIALS))? as u32,
+        overlap_trials: top.optional("overlap_trials")?.map_or(Ok(false), Item::flag)?,
+        pool_limit,
+        groups,
+        locks: locks.len(),
+    })
+}
+
+fn group(table: &Table, locks: &mut Vec<String>, hardware: Hardware) -> Result<Group> {
+    let mut reader = StepReader::new(table.scope, locks, hardware.device_memory);
+    let setup = table.optional("setup")?.map_or(Ok(Vec::new()), |steps| reader.once(steps))?;
+    let phases = reader.looping(|reader| match (table.optional("steps")?, table.optional("phases")?) {
+        (Some(steps), None) => Ok(vec![Phase { name: None, duration: None, steps: reader.once(steps)? }]),
+        (None, Some(phases)) => phases
+            .list()?
+            .iter()
+            .map(|item| phase(&item.table(table.scope, &["name", "duration", "steps"])?, reader))
+            .collect(),
+        _ => Err(table.item.fault("a group needs either `steps` or `phases`")),
+    })?;
+    let workers = table.optional("workers")?.map_or(Ok(1), |item| match item.share() {
+        Some(share) => Ok(((share * hardware.cpus as f64).round() as u64).clamp(1, MOST_WORKERS)),
+        None => item.count(1..=MOST_WORKERS),
+    })?;
+    let (buffers, device_bytes, host_bytes) = reader.needs();
+    Ok(Group {
+        name: table.required("name")?.text()?.to_owned(),
+        workers: workers as usize,
+        setup,
+        phases,
+        buffers,
+        device_bytes,
+        host_bytes,
+    })
+}
+
+fn phase(table: &Table, reader: &mut StepReader) -> Result<Phase> {
+    let (duration, steps) = (table.optional("duration")?.map(Item::duration).transpose()?, table.required("steps")?);
+    let steps = if duration.is_some() { reader.looping(|reader| reader.once(steps)) } else { reader.once(steps) }?;
+    Ok(Phase { name: table.optional("name")?.map(|name| name.text().map(str::to_owned)).transpose()?, duration, steps })
+}

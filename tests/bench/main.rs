@@ -1,0 +1,39 @@
+//! What dropoff costs, beside its peers: `cargo bench --bench costs [-- PART...]`.
+
+mod kernels;
+mod long_recording;
+mod observing;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../e2e/support/mod.rs"]
+mod support;
+
+const PARTS: [(&str, fn()); 8] = [
+    ("first-frame", kernels::first_frame),
+    ("kernel-cost", kernels::cost_of_recording),
+    ("kernel-rate", kernels::rate),
+    ("slowdown", kernels::slowdown),
+    ("watch", observing::the_goal),
+    ("watch-sizes", observing::other_sizes),
+    ("overview", observing::overview),
+    ("long-recording", long_recording::measure),
+];
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    for (name, measure) in
+        PARTS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
+        println!("\n## {name}");
+        measure();
+    }
+}
+
+/// A figure of `/proc/PID/status`, in MiB.
+fn memory(pid: u32, label: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.split(label).nth(1).and_then(|rest| rest.split_whitespace().next()?.parse::<f64>().ok()).unwrap() / 1024.0
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    dropoff::timeline::median(values.into_iter().collect()).unwrap()
+}

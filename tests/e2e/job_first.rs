@@ -1,0 +1,156 @@
+//! Promise 1: nothing that happens to dropoff harms the job.
+
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
+
+use crate::support::pty::Terminal;
+use crate::support::*;
+
+/// A job that prints all the time, and ends with status 7 once the file `stop` exists.
+const CHATTY: &str = r"echo $$ > pid; cat; while [ ! -e stop ] && [ -e pid ]; do printf '\033[31mold\r\033]0;title\007tick\n'; sleep 0.1; done; exit 7";
+
+fn launch(sandbox: &Sandbox, options: &str) -> (Terminal, u32) {
+    let mut command = sandbox.dropoff(&format!("watch -o {FILE} {options} -- sh -c"));
+    command.arg(CHATTY);
+    let mut terminal = Terminal::open(command, 120, 40);
+    terminal.wait_for("│tick");
+    (terminal, sandbox.read("pid").trim().parse().unwrap())
+}
+
+fn assert_goes_on(sandbox: &Sandbox, pid: u32) {
+    let printed = sandbox.read("test.drop.log").len();
+    eventually("the job prints more", || sandbox.read("test.drop.log").len() > printed + 60);
+    assert!(is_alive(pid));
+}
+
+#[test]
+fn headless_its_streams_and_status_are_the_commands_own() {
+    let sandbox = Sandbox::new();
+    let output =
+        sandbox.shell("printf 'in\\0put' | $DROPOFF watch -- sh -c 'cat; echo error >&2; exit 42'").output().unwrap();
+    assert_eq!(
+        (&output.stdout[..], &output.stderr[..], output.status.code()),
+        (&b"in\0put"[..], &b"error\n"[..], Some(42))
+    );
+    assert_has(&sandbox.output("report"), "exit status 42");
+    let output = sandbox.shell("exec $DROPOFF watch -- sh -c 'kill -ABRT $$'").output().unwrap();
+    assert_eq!(output.status.signal(), Some(libc::SIGABRT));
+    // Nothing about the process differs: descriptors, limits, ignored and blocked signals, environment.
+    let probe = "bash -c 'ls /proc/self/fd; ulimit -n; grep ^Sig[IB] /proc/self/status; env | grep -v ^_= | sort'";
+    let seen =
+        |prefix: &str| succeed(&mut sandbox.shell(&format!("ulimit -Sn 300; trap '' HUP; {prefix} {probe}; true")));
+    assert_eq!(seen("$DROPOFF watch --"), seen(""));
+    // A reader sees the end of the output when the job closes it.
+    succeed(&mut sandbox.shell("$DROPOFF watch -- sh -c 'exec >&-; until [ -e closed ]; do sleep 0.05; done' | { timeout 50 cat; s=$?; touch closed; exit $s; }"));
+}
+
+#[test]
+fn headless_signals_reach_the_job_once() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.dropoff("watch --headless -- sh -c");
+    command.arg("for s in INT USR1 HUP; do trap \"echo got $s\" $s; done; trap 'exit 3' TERM; echo ready; while :; do sleep 0.05; done");
+    let mut terminal = Terminal::open(command, 80, 50);
+    terminal.wait_for("ready");
+    terminal.press("\x03");
+    terminal.wait_for("got INT");
+    for (number, text) in [(libc::SIGUSR1, "got USR1"), (libc::SIGHUP, "got HUP")] {
+        signal(terminal.child.pid(), number);
+        terminal.wait_for(text);
+    }
+    signal(terminal.child.pid(), libc::SIGTERM);
+    assert_eq!(terminal.finish().code(), Some(3));
+    assert_eq!(terminal.screen().matches("got INT").count(), 1);
+}
+
+#[test]
+fn a_duration_ends_the_recording_and_not_the_job() {
+    let sandbox = Sandbox::new();
+    assert_eq!(
+        sandbox.output(&format!("watch -o {FILE} --duration 300ms -- sh -c sleep${{IFS}}2;echo${{IFS}}done")),
+        "done\n"
+    );
+    assert!(sandbox.report()["stopped_early"] == true && sandbox.report()["duration_s"].number() < 1.9);
+}
+
+#[test]
+fn under_the_dashboard_its_output_goes_to_a_private_log_and_a_pane() {
+    let sandbox = Sandbox::new();
+    let (mut terminal, _) = launch(&sandbox, "");
+    assert!(!String::from_utf8_lossy(&terminal.received).contains("title"));
+    assert_eq!(sandbox.path("test.drop.log").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    sandbox.write("stop", "");
+    assert_eq!((terminal.finish().code(), &sandbox.report()["exit_code"]), (Some(7), &7.into()));
+}
+
+#[test]
+fn quitting_can_stop_the_job() {
+    let sandbox = Sandbox::new();
+    let (mut terminal, pid) = launch(&sandbox, "");
+    terminal.press("q");
+    terminal.wait_for("The job is still running");
+    terminal.press("s");
+    assert!(terminal.finish().success() && !is_alive(pid));
+    assert_eq!(sandbox.report()["exit_code"], 143);
+}
+
+#[test]
+fn quitting_can_leave_it_running_and_recording() {
+    let sandbox = Sandbox::new();
+    let (mut terminal, pid) = launch(&sandbox, "");
+    terminal.press("\x03l");
+    assert!(terminal.finish().success());
+    assert_has(&terminal.screen(), "dropoff replay test.drop");
+    terminal.hang_up();
+    let left_at = sandbox.recorded_seconds();
+    assert_goes_on(&sandbox, pid);
+    eventually("more is recorded", || sandbox.recorded_seconds() > left_at + 1.0);
+    sandbox.write("stop", "");
+    eventually("the recording is closed", || sandbox.report()["complete"] == true);
+    let report = sandbox.report();
+    assert_eq!(report["threads"].list().iter().filter(|thread| thread["tid"] == pid).count(), 1);
+    assert_eq!(report["stopped_early"], false);
+}
+
+#[test]
+fn killing_dropoff_leaves_the_job_running() {
+    for number in [libc::SIGKILL, libc::SIGTERM] {
+        let sandbox = Sandbox::new();
+        let (mut terminal, pid) = launch(&sandbox, "");
+        signal(terminal.child.pid(), number);
+        terminal.child.wait();
+        terminal.hang_up();
+        assert_goes_on(&sandbox, pid);
+    }
+}
+
+#[test]
+fn after_a_hang_up_both_go_on_and_replay_rejoins() {
+    let sandbox = Sandbox::new();
+    let (mut terminal, pid) = launch(&sandbox, "");
+    terminal.hang_up();
+    assert_goes_on(&sandbox, pid);
+    let mut rejoined = Terminal::open(sandbox.dropoff(&format!("replay {FILE}")), 120, 40);
+    rejoined.wait_for("LIVE");
+    rejoined.wait_for("│tick");
+    rejoined.read_for(Duration::from_millis(600));
+    sandbox.write("stop", "");
+    assert_eq!(terminal.child.wait().code(), Some(7));
+    rejoined.wait_for("ENDED");
+    assert_eq!(sandbox.report()["complete"], true);
+}
+
+#[test]
+fn what_cannot_be_watched_gets_a_clear_message() {
+    let sandbox = Sandbox::new();
+    sandbox.write("plain", "");
+    assert_has(&sandbox.refusal("watch -p 4194000", 1), "there is no process 4194000");
+    assert_has(
+        &sandbox.refusal("watch -- no-such-command", 127),
+        "cannot run `no-such-command`: there is no such command",
+    );
+    assert_has(&sandbox.refusal("watch -- ./plain", 126), "Permission denied");
+    sandbox.refusal("watch", 2);
+    sandbox.refusal("watch -p 1 -- true", 2);
+    assert_has(&sandbox.refusal("report", 1), "there is no recording");
+}

@@ -1,0 +1,14 @@
+//! Tests through the real binary, with real terminals, programs and files.
+
+mod account;
+mod dashboard;
+mod devices;
+mod docs;
+mod format;
+mod gpus;
+mod job_first;
+mod profiles;
+mod recording;
+mod screens;
+mod support;
+mod system;

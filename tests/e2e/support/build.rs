@@ -1,0 +1,69 @@
+//! Compiles the stand-in drivers and the test programs, once for each state of their sources.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{Sandbox, project_file, succeed};
+
+const STRICT: [&str; 5] = ["-O2", "-Wall", "-Wextra", "-Werror", "-pthread"];
+
+/// Returns the path of `product`, which `command` makes at the path that it is given.
+fn once(product: &str, variant: &str, command: impl FnOnce(&Path) -> Command) -> PathBuf {
+    let mut hasher = DefaultHasher::new();
+    for folder in ["kernels", "tests/stand_ins", "tests/programs"] {
+        let mut paths: Vec<_> = project_file(folder).read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+        paths.sort();
+        paths.iter().for_each(|path| std::fs::read(path).ok().hash(&mut hasher));
+    }
+    (product, variant).hash(&mut hasher);
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{:x}", hasher.finish()));
+    std::fs::create_dir_all(&folder).unwrap();
+    let lock = std::fs::File::create(folder.join("lock")).unwrap();
+    lock.lock().unwrap();
+    if !folder.join("done").exists() {
+        succeed(&mut command(&folder.join(product)));
+        std::fs::write(folder.join("done"), "").unwrap();
+    }
+    folder.join(product)
+}
+
+fn compile(compiler: &str, source: &str, product: &str, options: &[&str]) -> String {
+    let command = |output: &Path| {
+        let mut command = Command::new(compiler);
+        command.args(STRICT).args(options).arg(project_file(source)).arg("-o").arg(output);
+        command
+    };
+    once(product, &options.concat(), command).display().to_string()
+}
+
+/// A program of `tests/programs`, by the name of its source file.
+pub fn program(name: &str) -> String {
+    compile("cc", &format!("tests/programs/{name}.c"), name, &[])
+}
+
+/// The library that hides what ptrace rights would show.
+pub fn without_ptrace() -> String {
+    compile("cc", "tests/programs/without_ptrace.c", "without_ptrace.so", &["-shared", "-fPIC"])
+}
+
+/// The folder of a stand-in, built without the functions in `lacking`.
+fn stand_in(source: &str, library: &str, lacking: &[&str]) -> String {
+    let renames: Vec<_> = lacking.iter().map(|name| format!("-D{name}=lacks_{name}")).collect();
+    let options = ["-std=c++17", "-shared", "-fPIC", "-Wno-unused-parameter", "-Wno-clobbered", "-Wl,-z,nodelete"]
+        .into_iter()
+        .chain(renames.iter().map(String::as_str));
+    compile("c++", source, library, &options.collect::<Vec<_>>()).trim_end_matches(library).to_owned()
+}
+
+impl Sandbox {
+    /// With stand-in drivers that follow these scripts. `lacking` names functions that they do not have.
+    pub fn with_drivers(cuda: &str, nvml: &str, lacking: &[&str]) -> Self {
+        let only = |prefix: &str| lacking.iter().copied().filter(|name| name.starts_with(prefix)).collect::<Vec<_>>();
+        let folders = [
+            stand_in("tests/stand_ins/cuda.cpp", "libcuda.so", &only("cu")),
+            stand_in("tests/stand_ins/nvml.cpp", "libnvidia-ml.so.1", &only("nvml")),
+        ];
+        Sandbox::new().with("LD_LIBRARY_PATH", folders.join(":")).with("FAKE_CUDA", cuda).with("FAKE_NVML", nvml)
+    }
+}
