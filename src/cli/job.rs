@@ -6,7 +6,9 @@ use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
+use rustix::process::{Resource, Rlimit, WaitOptions};
+
+use super::inherited;
 
 /// Starts a command. With a log, it is cut off from the terminal, so that nothing which happens to
 /// that or to dropoff can reach it. Without one, it has dropoff's own streams.
@@ -19,14 +21,17 @@ pub fn launch(words: &[OsString], log: Option<File>) -> io::Result<u32> {
     if let Some(log) = log {
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
     }
-    // Having a hook at all makes this a plain fork and exec, which runs a script that has no `#!` as a shell does.
-    // SAFETY: the hook makes one system call, which is safe between fork and exec.
-    unsafe {
-        command.pre_exec(
-            move || if is_detached { rustix::process::setsid().map(drop).map_err(Into::into) } else { Ok(()) },
-        )
+    // While SIGCHLD is ignored, the kernel discards exit statuses.
+    let ignores_children = inherited::is_ignored(libc::SIGCHLD);
+    inherited::set_ignored(libc::SIGCHLD, false);
+    let prepare = move || {
+        inherited::set_ignored(libc::SIGCHLD, ignores_children);
+        inherited::restore();
+        if is_detached { rustix::process::setsid().map(drop).map_err(Into::into) } else { Ok(()) }
     };
-    command.spawn().map(|child| child.id())
+    // SAFETY: the hook makes only system calls, which are safe between fork and exec.
+    unsafe { command.pre_exec(prepare) };
+    command.spawn().map(|child| child.id()).inspect(|_| inherited::close_the_jobs_descriptors())
 }
 
 /// Lets go of the streams that the job shares, so that its closing them has the usual effect.
@@ -41,23 +46,24 @@ pub fn release_streams(with_errors: bool) -> io::Result<()> {
 }
 
 /// Reaps the job's orphans until `pid` itself ends, and returns its status.
-pub fn reap_until(pid: u32) -> Option<ExitStatus> {
+pub fn reap_until(pid: u32) -> ExitStatus {
     loop {
         match rustix::process::wait(WaitOptions::empty()) {
             Ok(Some((ended, status))) if ended.as_raw_pid() as u32 == pid => {
-                return Some(ExitStatus::from_raw(status.as_raw()));
+                return ExitStatus::from_raw(status.as_raw());
             }
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
-            Err(_) => return None,
+            // A status that cannot be had must not pass for success.
+            Err(_) => return ExitStatus::from_raw(1 << 8),
         }
     }
 }
 
 pub fn signal(pid: u32, number: i32) -> io::Result<()> {
-    let (pid, number) =
-        (i32::try_from(pid).ok().and_then(Pid::from_raw), rustix::process::Signal::from_named_raw(number));
-    let (pid, number) = pid.zip(number).ok_or(io::ErrorKind::InvalidInput)?;
-    Ok(rustix::process::kill_process(pid, number)?)
+    // Zero and negative numbers would mean whole groups.
+    let pid = i32::try_from(pid).ok().filter(|&pid| pid > 0).ok_or(io::ErrorKind::InvalidInput)?;
+    // SAFETY: the call takes no pointer. rustix has no safe way to name a real-time signal.
+    if unsafe { libc::kill(pid, number) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 pub fn leads_its_session() -> bool {
@@ -75,7 +81,8 @@ pub fn exit_like(status: ExitStatus) -> ExitCode {
     if let Some(number) = status.signal() {
         // The job's core file must not be overwritten by ours. If either fails, the code below serves.
         let _ = rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-        let _ = signal_hook::low_level::emulate_default_handler(number);
+        inherited::set_ignored(number, false);
+        let _ = signal_hook::low_level::raise(number);
     }
     ExitCode::from(exit_code(status) as u8)
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod destination;
 mod doctor;
+mod inherited;
 mod job;
 mod launcher;
 mod overview;

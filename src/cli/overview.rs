@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use super::arguments::Collecting;
 use super::destination::Destination;
 use super::session::{Event, Session, closing_summary};
-use super::signals::Signals;
 use super::{job, watch};
 use crate::collect::Setup;
 use crate::model::{Clock, Mode, Outcome, nanos};
@@ -24,7 +23,7 @@ pub fn show(options: &Collecting) -> anyhow::Result<ExitCode> {
         options.output.as_deref().map(|path| Destination::claim(Some(path), options.force, "")).transpose()?;
     destination.as_mut().map(Destination::keep).transpose()?;
     let has_screen = options.wants_dashboard();
-    let mut session = Session::new(Signals::catch()?, has_screen)?;
+    let mut session = Session::start(has_screen)?;
     session.deadline = options
         .duration
         .or((!has_screen && destination.is_none()).then_some(GLANCE))

@@ -8,7 +8,6 @@ use anyhow::Context as _;
 use super::arguments::Report;
 use super::destination::{log_beside, newest_recording};
 use super::session::{Session, is_interactive};
-use super::signals::Signals;
 use crate::model::Mode;
 use crate::report::Summary;
 use crate::timeline::Timeline;
@@ -28,7 +27,7 @@ pub fn replay(file: Option<PathBuf>) -> anyhow::Result<ExitCode> {
     let (path, timeline) = open(file)?;
     let log = Some(log_beside(&path)).filter(|log| log.is_file() && timeline.job().mode == Mode::Watch);
     let dashboard = Dashboard::new(timeline, Context { log, ..Context::default() }, Theme::from_environment());
-    let mut session = Session::new(Signals::catch()?, true)?;
+    let mut session = Session::start(true)?;
     session.screen.as_ref().context("there is no screen")?.show(dashboard, None);
     session.next();
     Ok(ExitCode::SUCCESS)

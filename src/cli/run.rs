@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use super::arguments::Run;
 use super::destination::Destination;
 use super::session::{Event, Session, closing_summary};
-use super::signals::Signals;
 use crate::collect::Setup;
 use crate::model::{Clock, Mode, Outcome, nanos};
 use crate::sample::{self, Target};
@@ -31,7 +30,7 @@ pub fn run(arguments: &Run) -> anyhow::Result<ExitCode> {
     let prepared = preparation.recv_timeout(patience).ok().transpose()?;
 
     let mut destination = Destination::claim(options.output.as_deref(), options.force, &title)?;
-    let mut session = Session::new(Signals::catch()?, options.wants_dashboard())?;
+    let mut session = Session::start(options.wants_dashboard())?;
     let (clock, interval, stop) = (Clock::start(), nanos(options.interval), Stop::default());
     let target = Some(Target { pids: vec![std::process::id()], is_child: false });
     let collector = session.collect(

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
 use super::arguments::Collecting;
-use super::signals::{Signal, Signals};
+use super::signals::{Role, Signal, Signals};
 use super::{complain, launcher};
 use crate::collect::{Collector, Paused, Setup};
 use crate::model::units::clock;
@@ -59,6 +59,10 @@ pub struct Session {
 }
 
 impl Session {
+    pub fn start(with_screen: bool) -> anyhow::Result<Self> {
+        Self::new(Signals::catch(Role::with_screen(with_screen))?, with_screen)
+    }
+
     pub fn new(signals: Signals, with_screen: bool) -> anyhow::Result<Self> {
         let (sender, events) = unbounded();
         let mut session = Self { sender, events, screen: None, deadline: None, tape: None, progress: None };
@@ -110,6 +114,8 @@ impl Session {
                     self.screen = None;
                     return Event::HangUp;
                 }
+                Ok(Event::Signal(Signal { number: libc::SIGTSTP, .. })) => self.screen.iter().for_each(Screen::suspend),
+                Ok(Event::Signal(Signal { number: libc::SIGCONT, .. })) => self.screen.iter().for_each(Screen::reopen),
                 Ok(event) => return event,
                 Err(_) if self.deadline.take_if(|deadline| Instant::now() >= *deadline).is_some() => {
                     return Event::Deadline;

@@ -2,12 +2,38 @@
 
 use std::io;
 
-use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Cause;
 
-const CAUGHT: [i32; 8] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXFSZ];
+use super::inherited::is_ignored;
+
+const ENDING: [i32; 8] = [
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGTERM,
+    libc::SIGUSR1,
+    libc::SIGUSR2,
+    libc::SIGALRM,
+    libc::SIGXFSZ,
+];
+
+/// What the process is doing, which decides the signals that concern it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Plain,
+    /// The terminal has to be put right around a suspension.
+    Screen,
+    /// It receives what is meant for a job.
+    StandIn,
+}
+
+impl Role {
+    pub fn with_screen(has_screen: bool) -> Role {
+        if has_screen { Role::Screen } else { Role::Plain }
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Signal {
@@ -20,25 +46,25 @@ pub struct Signal {
 pub struct Signals(SignalsInfo<WithOrigin>);
 
 impl Signals {
-    pub fn catch() -> io::Result<Self> {
-        SignalsInfo::new(CAUGHT.into_iter().filter(|&number| !is_ignored(number))).map(Self)
+    pub fn catch(role: Role) -> io::Result<Self> {
+        let more = match role {
+            Role::Plain => Vec::new(),
+            Role::Screen => vec![libc::SIGTSTP, libc::SIGCONT],
+            Role::StandIn => [libc::SIGWINCH, libc::SIGPWR, libc::SIGXCPU, libc::SIGURG]
+                .into_iter()
+                .chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
+                .collect(),
+        };
+        SignalsInfo::new(ENDING.into_iter().chain(more).filter(|&number| !is_ignored(number))).map(Self)
     }
 
     pub fn deliver(mut self, tell: impl Fn(Signal) + Send + 'static) -> io::Result<()> {
         let listen = move || {
             // Catching a file-size limit is enough: the write then fails, and the recording stops.
-            for origin in self.0.forever().filter(|origin| origin.signal != SIGXFSZ) {
+            for origin in self.0.forever().filter(|origin| origin.signal != libc::SIGXFSZ) {
                 tell(Signal { number: origin.signal, is_from_terminal: origin.cause == Cause::Kernel });
             }
         };
         std::thread::Builder::new().name("dropoff-signals".to_owned()).spawn(listen).map(drop)
-    }
-}
-
-fn is_ignored(number: i32) -> bool {
-    // SAFETY: `sigaction` is plain data, and with no new action the call only fills it in.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(number, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     }
 }

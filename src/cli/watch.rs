@@ -10,7 +10,7 @@ use anyhow::Context as _;
 use super::arguments::{Collecting, Watch};
 use super::destination::{Destination, log_beside};
 use super::session::{Event, Session, closing_summary};
-use super::signals::{Signal, Signals};
+use super::signals::{Role, Signal, Signals};
 use super::{complain, job};
 use crate::collect::{Collector, Setup};
 use crate::model::{Clock, Mode, Outcome, nanos};
@@ -26,7 +26,7 @@ pub fn watch(arguments: &Watch) -> anyhow::Result<ExitCode> {
     let (pid, title) = survey::identify(pid).map_err(anyhow::Error::msg)?;
     sample::reserve_descriptors();
     let destination = Destination::claim(options.output.as_deref(), options.force, &title)?;
-    let mut session = Session::new(Signals::catch()?, options.wants_dashboard())?;
+    let mut session = Session::start(options.wants_dashboard())?;
     session.deadline = options.duration.map(|duration| Instant::now() + duration);
     let (destination, _) = attach(&mut session, pid, title, destination, options)?;
     session.close();
@@ -74,51 +74,59 @@ fn record_until_end(session: &mut Session, collector: Collector) -> Event {
 fn launch(command: &[OsString], options: &Collecting) -> anyhow::Result<ExitCode> {
     let (title, has_screen) =
         (masked_command(command.iter().map(|word| word.to_string_lossy())), options.wants_dashboard());
+    let signals = Signals::catch(if has_screen { Role::Screen } else { Role::StandIn })?;
     let mut destination = Destination::claim(options.output.as_deref(), options.force, &title)?;
     let log = has_screen.then(|| destination.create_log()).transpose()?;
-    let (signals, clock) = (Signals::catch()?, Clock::start());
+    let clock = Clock::start();
     let pid = match job::launch(command, log) {
         Ok(pid) => pid,
         Err(error) => {
             let is_missing = error.kind() == ErrorKind::NotFound;
-            let why = if is_missing {
-                "there is no such command; check its name and PATH".to_owned()
-            } else {
-                error.to_string()
+            let why = match is_missing {
+                true if command[0].as_encoded_bytes().contains(&b'/') && std::path::Path::new(&command[0]).exists() => {
+                    "its interpreter is missing; check its first line".to_owned()
+                }
+                true => "there is no such command; check its name and PATH".to_owned(),
+                false => error.to_string(),
             };
             complain(&format!("cannot run `{}`: {why}", command[0].to_string_lossy()));
             return Ok(ExitCode::from(if is_missing { 127 } else { 126 }));
         }
     };
-    destination.keep()?;
-    if !has_screen {
-        job::release_streams(false)?;
-    }
-    sample::reserve_descriptors();
-    let mut session = Session::new(signals, has_screen)?;
-    let target = Some(Target { pids: vec![pid], is_child: true });
-    let setup = Setup {
-        mode: Mode::Watch,
-        title,
-        target,
-        interval: nanos(options.interval),
-        clock,
-        tape: destination.tape.clone(),
+    let start = || {
+        destination.keep()?;
+        if !has_screen {
+            job::release_streams(false)?;
+        }
+        sample::reserve_descriptors();
+        let mut session = Session::new(signals, has_screen)?;
+        let target = Some(Target { pids: vec![pid], is_child: true });
+        let setup = Setup {
+            mode: Mode::Watch,
+            title,
+            target,
+            interval: nanos(options.interval),
+            clock,
+            tape: destination.tape.clone(),
+        };
+        let context =
+            Context { log: has_screen.then(|| log_beside(&destination.path)), owns_job: true, ..Context::default() };
+        let collector = session.collect(setup, context, false)?;
+        session.deadline = options.duration.map(|duration| Instant::now() + duration);
+        let tell = session.teller();
+        std::thread::Builder::new()
+            .name("dropoff-reaper".to_owned())
+            .spawn(move || tell(Event::Exited(job::reap_until(pid))))?;
+        anyhow::Ok((session, collector))
     };
-    let collector = session.collect(
-        setup,
-        Context { log: has_screen.then(|| log_beside(&destination.path)), owns_job: true, ..Context::default() },
-        false,
-    )?;
-    session.deadline = options.duration.map(|duration| Instant::now() + duration);
-    let tell = session.teller();
-    std::thread::Builder::new()
-        .name("dropoff-reaper".to_owned())
-        .spawn(move || tell(Event::Exited(job::reap_until(pid).unwrap_or_default())))?;
-    if has_screen {
-        under_dashboard(session, collector, &destination, pid)
-    } else {
-        Ok(headless(session, collector, &destination, pid))
+    match start() {
+        Ok((session, collector)) if has_screen => under_dashboard(session, collector, &destination, pid),
+        Ok((session, collector)) => Ok(headless(session, collector, &destination, pid)),
+        Err(error) => {
+            complain(&format!("the job goes on as process {pid}, but cannot be watched: {error:#}"));
+            [libc::SIGINT, libc::SIGTERM].into_iter().for_each(|number| super::inherited::set_ignored(number, false));
+            Ok(job::exit_like(job::reap_until(pid)))
+        }
     }
 }
 
@@ -159,28 +167,42 @@ fn under_dashboard(
     destination: &Destination,
     pid: u32,
 ) -> anyhow::Result<ExitCode> {
-    let mut is_stopping = false;
-    let status = loop {
+    let (mut is_stopping, mut is_over, mut status) = (false, false, None);
+    // A job that is being stopped is waited for whole, so that nothing of it is left behind.
+    while status.is_none() || (is_stopping && !is_over) {
         let number = match session.next() {
-            Event::Exited(status) => break Some(status),
+            Event::Exited(exit) => {
+                status = Some(exit);
+                continue;
+            }
+            Event::JobEnded => {
+                is_over = true;
+                continue;
+            }
             Event::Request(Request::LeaveRunning) => return leave_running(session, collector, destination, pid),
             Event::Request(Request::StopJob) | Event::Deadline if is_stopping => libc::SIGKILL,
             Event::Request(Request::StopJob) => libc::SIGTERM,
-            Event::Deadline => break None,
-            Event::Signal(signal) if signal.number != libc::SIGHUP => break None,
+            Event::Deadline => break,
+            Event::Signal(signal) if signal.number != libc::SIGHUP => break,
             _ => continue,
         };
         (is_stopping, session.deadline) = (true, Some(Instant::now() + GRACE));
         // A stopped process acts on a signal only once it is continued. Any may have ended meanwhile.
-        let members: Vec<_> =
-            collector.members.read().iter().copied().filter(|&member| member != pid).chain([pid]).collect();
+        let members: Vec<_> = collector
+            .members
+            .read()
+            .iter()
+            .copied()
+            .filter(|&member| member != pid)
+            .chain(status.is_none().then_some(pid))
+            .collect();
         members
             .into_iter()
             .for_each(|member| drop(job::signal(member, number).and_then(|()| job::signal(member, libc::SIGCONT))));
         session.screen.iter().for_each(|screen| {
             screen.say(format!("stopping the job; it is killed in {} s, or on q and s again", GRACE.as_secs()))
         });
-    };
+    }
     collector.finish(status.map_or(CUT_SHORT, ended));
     if status.is_some() && !is_stopping {
         session.linger();
@@ -217,7 +239,7 @@ fn leave_running(
     let deadline = session.deadline;
     // Its threads did not come along.
     std::mem::forget(session);
-    let mut session = Session::new(Signals::catch()?, false)?;
+    let mut session = Session::start(false)?;
     session.deadline = deadline;
     let collector = session.resume(paused)?;
     record_until_end(&mut session, collector);

@@ -12,6 +12,8 @@ use crate::record::{Meter, Source, Tape, Writer};
 use crate::sample::{Sample, longest_tick};
 use crate::workload::Report;
 
+const LAST_CHANCE: Duration = Duration::from_millis(50);
+
 pub struct Inputs {
     pub samples: Receiver<Sample>,
     pub gpus: Receiver<Batch>,
@@ -70,7 +72,8 @@ impl Recorder {
                     Ok(sample) => self.slice(Some(sample), inputs),
                     Err(_) => samples = never(),
                 },
-                default(Duration::from_nanos(patience)) => self.slice(None, inputs),
+                // If the whole process was stopped, the sampler is only now waking too.
+                default(Duration::from_nanos(patience)) => self.slice(samples.recv_timeout(LAST_CHANCE).ok(), inputs),
             }
             self.commit(false);
         };
@@ -100,7 +103,7 @@ impl Recorder {
 
     fn slice(&mut self, sample: Option<Sample>, inputs: &Inputs) {
         let (start, end) =
-            (self.writer.reached(), sample.as_ref().map_or_else(|| self.clock.now(), |sample| sample.end));
+            (self.writer.reached(), sample.as_ref().map_or_else(|| self.clock.now(), |sample| sample.span.end));
         let length = end.saturating_sub(start);
         let observed = length <= longest_tick(self.interval);
         self.writer.begin(end, observed);
@@ -110,11 +113,13 @@ impl Recorder {
                 units::duration(length as f64)
             );
             self.own.mark(start, MarkKind::Gap, text);
-            (self.threads.heard_at, self.gpus.heard_at) = (end, end);
+        }
+        if length > SECOND + self.interval {
+            self.gpus.heard_at = end;
         }
         let stale_after = SECOND + 2 * self.interval;
-        self.threads.check(sample.is_some(), end, stale_after, &mut self.writer, &mut self.own);
-        self.writer.apply(Source::Threads, sample.map(|sample| sample.readings).unwrap_or_default());
+        self.threads.check(sample.is_some() || !observed, end, stale_after, &mut self.writer, &mut self.own);
+        self.writer.apply(Source::Threads, sample.map(|sample| sample.readings_from(start)).unwrap_or_default());
 
         let gpus: Vec<_> = std::iter::repeat_with(|| inputs.gpus.try_recv()).take(inputs.gpus.len().max(1)).collect();
         // A machine with no driver has no source to fall silent.

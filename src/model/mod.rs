@@ -1,5 +1,6 @@
 //! The vocabulary that every other part shares: time, identities, metrics and readings.
 
+mod cpu_set;
 mod histogram;
 mod mark;
 mod metric;
@@ -10,6 +11,7 @@ mod time;
 pub mod units;
 mod wait;
 
+pub use cpu_set::CpuSet;
 pub use histogram::Histogram;
 pub use mark::{Mark, MarkKind};
 pub use metric::{Metric, Rollup, Unit, WHOLE, throttle};

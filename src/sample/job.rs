@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::cgroup::Cgroups;
 use super::process::{Member, Pace, children_of, detail_period};
 use super::procfs::{Kept, Roots, Stat, words};
-use super::{Counter, CpuSet, Every, Members, Tick};
-use crate::model::{Batch, Id, MILLISECOND, Metric, Nanos, Reading, SECOND, WHOLE};
+use super::{Counter, Every, Members, Tick};
+use crate::model::{Batch, CpuSet, Id, MILLISECOND, Metric, Nanos, Reading, SECOND, WHOLE};
 
 /// Active threads that can be read at every tick, whatever the strain.
 const ALWAYS_AFFORDABLE: usize = 48;
@@ -278,6 +278,7 @@ impl JobSampler {
             (any(|member| member.around.channels_hidden), super::survey::CHANNELS_HIDDEN),
             (any(|member| member.around.calls_hidden && !member.around.channels_hidden), super::survey::CALLS_HIDDEN),
         ];
+        out.set(Id::JOB, Metric::CallsHidden, u64::from(notes[1].0 || self.noted[1]));
         for (noted, (applies, text)) in self.noted.iter_mut().zip(notes) {
             if applies && !std::mem::replace(noted, true) {
                 out.note(text);

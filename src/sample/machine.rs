@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use sysinfo::System;
 
 use super::procfs::{Kept, Roots, parse, read_number, ticks_to_nanos, words};
-use super::{Counter, CpuSet, Every, Tick};
-use crate::model::{Batch, Core, Id, Machine, Metric, Nanos, SECOND, Span, WHOLE};
+use super::{Counter, Every, Tick};
+use crate::model::{Batch, Core, CpuSet, Id, Machine, Metric, Nanos, SECOND, Span, WHOLE};
 
 /// The kernel's table grows with the cores, so each this many put its reading off by a tick.
 const CORES_PER_TICK: usize = 32;

@@ -2,7 +2,6 @@
 //! to Linux is here.
 
 mod cgroup;
-mod cpu_set;
 mod descriptor;
 mod governor;
 pub mod gpu;
@@ -21,13 +20,12 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-pub use cpu_set::CpuSet;
 pub use job::Target;
 pub use machine::host_name;
 pub use procfs::{Roots, reserve_descriptors};
 pub use secrets::masked_command;
 
-use crate::model::{Batch, Clock, Id, Metric, Nanos, Reading, SECOND, Span};
+use crate::model::{Batch, Clock, Id, MILLISECOND, Metric, Nanos, Reading, SECOND, Span};
 use governor::Governor;
 use job::JobSampler;
 use machine::MachineSampler;
@@ -76,8 +74,25 @@ impl Counter {
 }
 
 pub struct Sample {
-    pub end: Nanos,
+    pub span: Span,
     pub readings: Batch,
+}
+
+impl Sample {
+    /// The readings, for a slice that starts at `start`. Slices may have been made while this
+    /// sample was held up, and its amounts belong to those too.
+    pub fn readings_from(mut self, start: Nanos) -> Batch {
+        for reading in self.readings.0.iter_mut().filter(|_| self.span.start + MILLISECOND < start) {
+            if let Reading::Add(key, amount @ 1..) = *reading {
+                *reading = Reading::AddOver(
+                    key,
+                    self.span,
+                    if amount == Reading::ALWAYS { self.span.length() } else { amount },
+                );
+            }
+        }
+        self.readings
+    }
 }
 
 /// Everything but the GPUs, whose driver can hang and so has a sampler of its own.
@@ -132,7 +147,7 @@ impl Sampler {
         } else {
             readings.0.retain_mut(set_aside_for_gap);
         }
-        Sample { end: now, readings }
+        Sample { span, readings }
     }
 }
 

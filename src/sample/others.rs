@@ -1,14 +1,12 @@
 //! Processes outside the job: the busiest few or, for the overview, all of them.
 
-use std::time::Instant;
-
 use rustc_hash::FxHashMap;
 
 use super::Tick;
 use super::job::JobSampler;
 use super::process::describe;
 use super::procfs::{Roots, Stat, numbered_entries, process_clock};
-use crate::model::{Batch, Id, Metric, Nanos, Process, SECOND, Span, nanos};
+use crate::model::{Batch, Id, Metric, Nanos, Process, SECOND, Span, thread_cpu_time};
 
 /// Outside processes recorded at each round.
 const NEIGHBOURS: usize = 5;
@@ -55,10 +53,10 @@ impl Others {
         // The second round comes soon, so that the first figures do.
         self.next_at = now + if self.rounds == 0 { SECOND / 3 } else { SECOND - SECOND / 20 };
         if self.lists_all || is_noticeable || self.rounds == 0 || now > self.listed_at + LONGEST_PAUSE {
-            let began = Instant::now();
+            let began = thread_cpu_time();
             self.round(tick, span, job, out);
             if self.rounds > 2 {
-                self.next_at = self.next_at.max(now + (nanos(began.elapsed()) * REST_FACTOR).min(LONGEST_PAUSE));
+                self.next_at = self.next_at.max(now + ((thread_cpu_time() - began) * REST_FACTOR).min(LONGEST_PAUSE));
             }
         }
     }

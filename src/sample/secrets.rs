@@ -1,86 +1,78 @@
-//! Hides the arguments of a command that look like secrets.
+//! Hides the arguments of a command that look like secrets. It errs towards hiding.
 
 const MASK: &str = "***";
 const LONGEST_COMMAND: usize = 2048;
-/// The last word of a name that announces a secret, as in `--api-key` or `HF_TOKEN`.
-const SECRET_ENDINGS: &[&str] = &[
-    "password",
-    "passwd",
-    "passphrase",
-    "pass",
-    "pwd",
-    "secret",
-    "token",
-    "key",
-    "credential",
-    "credentials",
-    "auth",
-    "authorization",
-    "bearer",
-    "cookie",
-    "signature",
-    "sig",
-];
+/// Words of a name that announces a secret, as in `--api-key` or `SECRET_KEY_BASE`.
+const SECRET_WORDS: &[&str] =
+    &["pwd", "auth", "sig", "signature", "bearer", "cookie", "keys", "credential", "credentials"];
+/// These count at the end of a longer word too, as in `PGPASS` and `apiKey`.
+const SECRET_ENDINGS: &[&str] =
+    &["pass", "password", "passwd", "passphrase", "secret", "token", "key", "authorization"];
 /// How the tokens of well-known services begin.
 const TOKEN_PREFIXES: &[&str] =
     &["sk-", "sk_", "hf_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "xox", "AKIA", "ASIA", "AIza", "eyJ"];
+/// Programs whose `-p` is a password.
+const TAKE_P: &[&str] = &["mysql", "mariadb", "sshpass"];
 
+/// An argument may itself be a command line or a header. Where its secret ends cannot be told, so
+/// all the rest of it is hidden.
 pub fn masked_command(arguments: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let (mut shown, mut length, mut hide_next) = (Vec::new(), 0, false);
+    let (mut shown, mut length) = (Vec::new(), 0);
+    let (mut previous, mut takes_p) = (String::new(), false);
     for argument in arguments {
-        let argument = argument.as_ref();
-        if std::mem::take(&mut hide_next) && !argument.starts_with("--") {
-            shown.push(MASK.to_owned());
-            continue;
-        }
-        // An argument may itself be a command line or a header.
-        let mut quote = None;
-        for word in argument.split_whitespace().take_while(|word| (length += word.len(), length < LONGEST_COMMAND).1) {
-            let (hidden, in_quotes) = (hide_next && !word.starts_with("--"), quote.is_some());
-            let text = if hidden || in_quotes { MASK.to_owned() } else { mask_word(word) };
-            if text != word {
-                let opened = || ['"', '\''].into_iter().find(|&mark| word.matches(mark).count() % 2 == 1);
-                quote = quote.map_or_else(opened, |mark| (!word.contains(mark)).then_some(mark));
+        for word in argument.as_ref().split_whitespace() {
+            length += word.len() + 1;
+            let is_value = !word.starts_with("--") && (announces_secret(&previous) || (takes_p && previous == "-p"));
+            let is_login = matches!(previous.as_str(), "-u" | "--user") && word.contains(':');
+            let masked = match word {
+                _ if is_value || is_login => Some(MASK.to_owned()),
+                _ if takes_p && word.len() > 2 && word.starts_with("-p") => Some(format!("-p{MASK}")),
+                _ => masked_word(word),
+            };
+            takes_p |=
+                TAKE_P.iter().any(|program| word.rsplit('/').next().is_some_and(|name| name.starts_with(program)));
+            previous = if masked.is_some() { String::new() } else { word.to_owned() };
+            let is_hidden = masked.is_some();
+            shown.extend(Some(masked.unwrap_or_else(|| word.to_owned())).filter(|_| length < LONGEST_COMMAND));
+            if is_hidden {
+                break;
             }
-            let bare = word.trim_matches(['"', '\'']);
-            let is_scheme = ["bearer", "basic"].iter().any(|scheme| bare.eq_ignore_ascii_case(scheme));
-            let is_label = (bare.starts_with('-') || bare.ends_with(':')) && !bare.contains('=');
-            hide_next = (hidden && is_scheme) || (is_label && names_secret(bare));
-            shown.extend((!in_quotes).then_some(text));
-        }
-        // `--password=two words` as one argument hides all of its value.
-        if let Some((name, _)) = argument
-            .split_once('=')
-            .filter(|(name, _)| name.starts_with('-') && !name.contains(' ') && names_secret(name))
-        {
-            let masked = format!("{name}={MASK}");
-            shown.truncate(shown.iter().rposition(|word| *word == masked).map_or(shown.len(), |at| at + 1));
         }
     }
     shown.join(" ")
 }
 
 fn names_secret(name: &str) -> bool {
-    let name = name.trim_end_matches(|c: char| !c.is_alphanumeric()).to_lowercase();
-    let last_word = name.rsplit(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
-    let is_joined = |ending: &&str| (ending.len() > 4 || *ending == "key") && last_word.ends_with(ending);
-    SECRET_ENDINGS.contains(&last_word) || SECRET_ENDINGS.iter().any(is_joined)
+    let name = name.to_lowercase();
+    let mut words = name.split(|c: char| !c.is_alphabetic());
+    words.any(|word| SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending)))
 }
 
-fn mask_word(word: &str) -> String {
-    if let Some((scheme, rest)) = word.split_once("://")
-        && let Some((login, place)) = rest.rsplit_once('@')
-    {
-        let user = login.split_once(':').map_or(String::new(), |(user, _)| format!("{user}:"));
-        return format!("{}://{user}{MASK}@{}", mask_word(scheme), mask_word(place));
-    }
-    let mut names = word.match_indices(['=', ':']).map(|(at, _)| at).filter(|&at| at + 1 < word.len());
-    if let Some(at) = names.find(|&at| names_secret(&word[..at])) {
-        return format!("{}{MASK}", &word[..=at]);
-    }
-    let value = word.rsplit('=').next().unwrap_or(word);
-    let bare = value.trim_matches(['"', '\'']);
-    let is_token =
-        bare.len() >= 20 && !bare.ends_with(".py") && TOKEN_PREFIXES.iter().any(|prefix| bare.starts_with(prefix));
-    if is_token { format!("{}{MASK}", &word[..word.len() - value.len()]) } else { word.to_owned() }
+/// Whether the word after this one is a secret: after a flag, a header's name or a variable's.
+fn announces_secret(word: &str) -> bool {
+    let name = word.trim_matches(['"', '\'', '{', ':', '=']);
+    name.chars().all(|c| c.is_alphanumeric() || c == '-' || c == '_') && names_secret(name)
+}
+
+fn masked_word(word: &str) -> Option<String> {
+    // Only the last part of a path is a name.
+    let names = |&at: &usize| {
+        at + 1 < word.len() && names_secret(word[..at].rsplit(['/', '=', ':']).next().unwrap_or_default())
+    };
+    let assigned = word.match_indices(['=', ':']).map(|(at, _)| at).find(names).map(|at| (at + 1, word.len()));
+    let login = word.rfind('@').and_then(|end| {
+        let (start, has_scheme) = word[..end].find("://").map_or((0, false), |scheme| (scheme + 3, true));
+        word[start..end]
+            .find(':')
+            .map(|colon| start + colon + 1)
+            .or(has_scheme.then_some(start))
+            .map(|start| (start, end))
+    });
+    let parts = word.split(|c: char| !(c.is_alphanumeric() || "-_.".contains(c)));
+    let mut tokens = parts.filter(|part| {
+        part.len() >= 20 && !part.ends_with(".py") && TOKEN_PREFIXES.iter().any(|prefix| part.starts_with(prefix))
+    });
+    let token = tokens.next().and_then(|token| word.find(token)).map(|start| (start, word.len()));
+    let (start, end) = [assigned, login, token].into_iter().flatten().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+    Some(format!("{}{MASK}{}", &word[..start], &word[end..]))
 }

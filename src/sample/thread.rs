@@ -110,7 +110,7 @@ impl Tracked {
     ) -> Option<Nanos> {
         let (now, tid) = (tick.span.end, self.info.tid);
         let counts = read_counts(&mut self.schedstat, tid, around)?;
-        let change = counts.since(std::mem::replace(&mut self.counts, counts))?;
+        let mut change = counts.since(std::mem::replace(&mut self.counts, counts))?;
         let has_run = change != SchedStat::default();
         let mut span = Span::new(std::mem::replace(&mut self.read_at, now), now);
         let is_young = self.born_at.is_some_and(|at| now < at + YOUNG_FOR);
@@ -130,6 +130,10 @@ impl Tracked {
         if let Some(wait) = self.held.take() {
             out.set(self.id, wait.metric(), None);
             (span, accounted_from) = (Span::new(span.start.max(awake.start), awake.end), tick.span.start);
+        }
+        // A thread that executes a program takes over the leader's id, and brings its own counts.
+        if tid == self.info.pid && !is_young && change.cpu > span.length() * 5 / 4 + 50 * MILLISECOND {
+            change = SchedStat { cpu: span.length().min(tick.span.length()), ..SchedStat::default() };
         }
         let counted = change.cpu + change.run_queue;
         // A wait for a CPU is counted only when it ends, and may be longer than a tick.
@@ -152,7 +156,8 @@ impl Tracked {
         }
 
         let earlier = self.unexplained;
-        let unexplained = (earlier + (now - accounted_from) as i64 - counted as i64).max(-4 * COUNT_LAG);
+        let unexplained = (earlier + (now - accounted_from) as i64 - counted as i64)
+            .max(-4 * COUNT_LAG - (now - accounted_from) as i64);
         let is_habit = self.habit.0 >= HABIT && !self.habit.0.is_multiple_of(3) && detail_period > SECOND;
         let was_trusted =
             std::mem::replace(&mut self.habit.1, is_habit && has_run && self.is_asleep && counted < span.length() / 4);
@@ -166,9 +171,10 @@ impl Tracked {
             Some(_) if self.is_asleep => unexplained,
             // It is runnable, and a wait for a CPU that is still going on will be counted later.
             _ if !has_run => 0,
-            Some(_) => unexplained.min(earlier) - COUNT_LAG,
-            None if unexplained.min(earlier) > LONGEST_UNEXPLAINED => unexplained.min(earlier),
-            None => 0,
+            Some(_) if change.run_queue < span.length() / 4 => unexplained.min(earlier) - COUNT_LAG,
+            // Any of the time since it last ran may be such a wait.
+            Some(_) => unexplained - span.length() as i64,
+            None => Some(unexplained - span.length() as i64).filter(|&sure| sure > LONGEST_UNEXPLAINED).unwrap_or(0),
         };
         let (wait, mut due) = (self.last_wait.unwrap_or(Wait::Unknown), due.max(0));
         let holds = !has_run && self.is_asleep;

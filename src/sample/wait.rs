@@ -34,6 +34,7 @@ const CHANNELS: &[(&[&str], Channel)] = &[
     (&["pipe_", "fifo_open", "wait_for_partner", "unix_", "n_tty", "tty_"], Channel::Plain(Wait::Pipe)),
     (&["ep_poll", "epoll"], Channel::Epoll),
     (&["do_select", "sys_select", "do_poll", "sys_poll", "poll_schedule"], Channel::Poll),
+    (&["do_wait_intr"], Channel::Unfamiliar),
     (&["do_wait", "kernel_wait", "vfork", "kernel_clone", "do_fork"], Channel::Plain(Wait::Child)),
     (&["signal_stop", "ptrace_stop", "refrigerator", "freezer_trap", "jobctl_trap"], Channel::Plain(Wait::Stopped)),
     (&["sigsuspend", "sigtimedwait", "sys_pause"], Channel::Signal),
@@ -221,6 +222,9 @@ impl Call {
             descriptor::of_select(process, first, [second, third])
         } else if is(&[epoll, libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2]) {
             descriptor::of_epoll(process, first)
+        } else if is(&[libc::SYS_restart_syscall]) && channel == Channel::Unfamiliar {
+            // A sleep that was resumed after a stop. Polls and futexes keep their own channels.
+            Some(Wait::Timer)
         } else if is(TRANSFERS) {
             descriptor::kind(process, first)
         } else {

@@ -54,6 +54,12 @@ impl Account {
         self.waits[wait as usize]
     }
 
+    /// Each state's name and amount, in the order in which they are stacked.
+    pub fn states(&self) -> impl Iterator<Item = (&'static str, f64)> + use<> {
+        let waits = Wait::ALL.map(|wait| (wait.name(), self.wait(wait)));
+        [("running", self.running), ("runnable", self.runnable)].into_iter().chain(waits)
+    }
+
     pub fn waiting(&self) -> f64 {
         self.waits.iter().sum()
     }

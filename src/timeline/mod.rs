@@ -96,7 +96,7 @@ impl Timeline {
     /// The series that `select` chooses, in the columns of `grid`. It names the row to which a
     /// series is added, and the weight with which.
     pub fn window(&self, grid: Grid, select: impl FnMut(Key) -> Option<(Key, f64)>) -> Window {
-        window::query(&self.tree, grid, select)
+        window::query(&self.tree, grid, None, select)
     }
 
     /// The series that `wanted` accepts, each in a row of its own.
@@ -104,9 +104,19 @@ impl Timeline {
         self.window(grid, |key| wanted(key).then_some((key, 1.0)))
     }
 
+    /// Every series of a few subjects, at a cost that does not grow with the others.
+    pub fn series_of(&self, grid: Grid, subjects: &[Id]) -> Window {
+        window::query(&self.tree, grid, Some(subjects), |key| Some((key, 1.0)))
+    }
+
     /// Every series over exactly `span`.
     pub fn totals(&self, span: Span) -> Totals {
-        Totals::new(self, span, self.series(Grid::single(span), |_| true))
+        self.totals_over(&[span])
+    }
+
+    /// Every series over several spans together.
+    pub fn totals_over(&self, spans: &[Span]) -> Totals {
+        Totals::new(self, spans.iter().map(|&span| self.series(Grid::single(span), |_| true)))
     }
 
     /// The device operations that were kept one by one and touch `span`.

@@ -16,12 +16,18 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub(super) fn new(timeline: &Timeline, span: Span, window: Window) -> Self {
-        let mut stats: Vec<_> = window.rows().map(|(key, row)| (key, row[0])).collect();
+    pub(super) fn new(timeline: &Timeline, windows: impl Iterator<Item = Window>) -> Self {
+        let (mut stats, mut covered, mut span) = (Vec::new(), 0.0, None::<Span>);
+        for window in windows {
+            stats.extend(window.rows().map(|(key, row)| (key, row[0])));
+            covered += window.covered[0];
+            span = span.into_iter().chain([window.grid.span()]).reduce(Span::hull);
+        }
         stats.sort_unstable_by_key(|&(key, _)| key);
+        stats.dedup_by(|(key, next), (kept_key, kept)| (key == kept_key).then(|| kept.absorb(*next)).is_some());
         let ids = stats.chunk_by(|a, b| a.0.subject == b.0.subject).map(|series| series[0].0.subject);
         let subjects = ids.filter_map(|id| Some((id, timeline.tree.subject(id)?))).collect();
-        Self { span, stats, subjects, covered: window.covered[0] }
+        Self { span: span.unwrap_or_default(), stats, subjects, covered }
     }
 
     pub fn stat(&self, subject: Id, metric: Metric) -> Stat {

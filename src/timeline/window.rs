@@ -65,6 +65,15 @@ pub struct Stat {
 impl Stat {
     pub const UNKNOWN: Stat = Stat { sum: 0.0, known: 0.0, min: f64::INFINITY, max: 0.0 };
 
+    pub(super) fn absorb(&mut self, other: Stat) {
+        *self = Stat {
+            sum: self.sum + other.sum,
+            known: self.known + other.known,
+            min: self.min.min(other.min),
+            max: self.max.max(other.max),
+        };
+    }
+
     fn if_known(self, value: f64) -> Option<f64> {
         (self.known > 0.0).then_some(value)
     }
@@ -196,7 +205,13 @@ impl Piece {
     }
 }
 
-pub(super) fn query(tree: &Tree, grid: Grid, mut select: impl FnMut(Key) -> Option<(Key, f64)>) -> Window {
+/// `subjects`, if given, are the only ones that `select` is asked about.
+pub(super) fn query(
+    tree: &Tree,
+    grid: Grid,
+    subjects: Option<&[Id]>,
+    mut select: impl FnMut(Key) -> Option<(Key, f64)>,
+) -> Window {
     let mut window = Window { grid, covered: vec![0.0; grid.columns], rows: FxHashMap::default(), cells: Vec::new() };
     // A total is exact. A chart may blur by one column, which lets it read far fewer blocks.
     let longest_slice = if grid.columns > 1 { grid.step.saturating_add(grid.step / 4) } else { 0 };
@@ -208,18 +223,19 @@ pub(super) fn query(tree: &Tree, grid: Grid, mut select: impl FnMut(Key) -> Opti
     tree.visit(grid.span(), &fine_enough, &mut |block, only| {
         layout.lay_out(block, only, grid);
         layout.joined.iter().for_each(|piece| window.covered[piece.column] += piece.covered);
-        gather(&mut window, &layout, &block.sums, &mut select, |stat, piece, &value, weight| {
+        gather(&mut window, &layout, narrowed(&block.sums, subjects), &mut select, |stat, piece, &value, weight| {
             stat.sum += piece.resolve(value) * weight;
             // Work that finished in a gap still counts.
             stat.known += piece.covered.max(1.0);
         });
-        gather(&mut window, &layout, &block.levels, &mut select, |stat, piece, level, weight| {
+        gather(&mut window, &layout, narrowed(&block.levels, subjects), &mut select, |stat, piece, level, weight| {
             let known = piece.resolve(level.known);
             stat.sum += level.mean as f64 * known * weight;
             stat.known += known;
             (stat.min, stat.max) = (stat.min.min(level.min as f64), stat.max.max(level.max as f64));
         });
-        for late in block.late.iter().filter(|late| only.is_none() && late.span.overlap(grid.span()) > 0) {
+        let is_wanted = |key: Key| only.is_none() && subjects.is_none_or(|subjects| subjects.contains(&key.subject));
+        for late in block.late.iter().filter(|late| is_wanted(late.key) && late.span.overlap(grid.span()) > 0) {
             let Some((key, weight)) = select(late.key) else { continue };
             let row = window.row_mut(key);
             grid.shares(late.span).for_each(|(column, share)| row[column].sum += late.amount as f64 * share * weight);
@@ -228,17 +244,25 @@ pub(super) fn query(tree: &Tree, grid: Grid, mut select: impl FnMut(Key) -> Opti
     window
 }
 
-fn gather<T>(
+fn narrowed<'a, T>(runs: &'a [Run<T>], subjects: Option<&'a [Id]>) -> impl Iterator<Item = &'a [Run<T>]> {
+    let of = move |&subject: &Id| {
+        let from = &runs[runs.partition_point(|run| run.key.subject < subject)..];
+        &from[..from.partition_point(|run| run.key.subject == subject)]
+    };
+    subjects.into_iter().flatten().map(of).chain(subjects.is_none().then_some(runs))
+}
+
+fn gather<'a, T: 'a>(
     window: &mut Window,
     layout: &Pieces,
-    runs: &[Run<T>],
+    runs: impl Iterator<Item = &'a [Run<T>]>,
     select: &mut impl FnMut(Key) -> Option<(Key, f64)>,
     add: impl Fn(&mut Stat, Piece, &T, f64),
 ) {
     if layout.pieces.is_empty() {
         return;
     }
-    for series in runs.chunk_by(|a, b| a.key == b.key) {
+    for series in runs.flat_map(|runs| runs.chunk_by(|a, b| a.key == b.key)) {
         let Some((key, weight)) = select(series[0].key) else { continue };
         if series.iter().all(|run| layout.of(run).is_empty()) {
             continue;

@@ -31,6 +31,7 @@ enum Command {
     Show(Box<Dashboard>, Option<Receiver<()>>),
     Say(String),
     JobEnded,
+    Reopen,
     Input(Event),
     Close,
 }
@@ -81,6 +82,17 @@ impl Screen {
     /// The dashboard asks to quit, unless the user is in the middle of studying it.
     pub fn job_ended(&self) {
         self.send(Command::JobEnded);
+    }
+
+    /// Gives the terminal back, and stops the process until it is continued.
+    pub fn suspend(&self) {
+        restore();
+        let _ = signal_hook::low_level::raise(libc::SIGSTOP);
+    }
+
+    /// Takes the terminal again after a stop, in which the shell had it.
+    pub fn reopen(&self) {
+        self.send(Command::Reopen);
     }
 
     fn send(&self, command: Command) {
@@ -157,6 +169,13 @@ fn draw(mut output: BufWriter<File>, inbox: &Receiver<Command>, tell: &dyn Fn(Op
             match (command, &mut shown) {
                 (Command::Close, _) => return Ok(()),
                 (Command::Show(dashboard, signal), _) => (shown, written, drawn_at) = (Some(dashboard), signal, None),
+                (Command::Reopen, _) => {
+                    terminal::disable_raw_mode().and_then(|()| terminal::enable_raw_mode())?;
+                    IS_OPEN.store(true, SeqCst);
+                    queue!(terminal.backend_mut(), terminal::EnterAlternateScreen)?;
+                    let area = terminal.get_frame().area();
+                    terminal.resize(area)?;
+                }
                 (Command::Say(message), Some(dashboard)) => dashboard.message = Some(message),
                 (Command::JobEnded, Some(dashboard)) if dashboard.is_being_studied() => {
                     (dashboard.context.owns_job, dashboard.message) =

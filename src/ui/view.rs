@@ -3,7 +3,7 @@
 use ratatui::layout::Rect;
 
 use super::theme::Theme;
-use crate::model::{Id, Job, Metric, Nanos, Span};
+use crate::model::{Id, Job, Nanos, Span};
 use crate::timeline::{DeviceView, Grid, Timeline, Totals, Window};
 
 pub struct View<'a> {
@@ -39,8 +39,8 @@ impl View<'_> {
         )
     }
 
-    pub fn series_of(&self, subjects: &[Id], metrics: &[Metric]) -> Window {
-        self.timeline.series(self.grid, |key| metrics.contains(&key.metric) && subjects.contains(&key.subject))
+    pub fn series_of(&self, subjects: &[Id]) -> Window {
+        self.timeline.series_of(self.grid, subjects)
     }
 
     pub fn matches(&self, name: &str) -> bool {

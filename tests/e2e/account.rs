@@ -41,7 +41,7 @@ fn source(name: &str) -> String {
 
 #[test]
 fn each_threads_cpu_time_matches_its_own_clock() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::alone();
     let (report, printed) = sandbox.watch(&[&program("clocks")]);
     let own: HashMap<_, f64> = printed
         .lines()
@@ -255,6 +255,18 @@ fn very_many_active_threads_slow_the_sampling_and_keep_the_totals() {
     assert!(report["slowed_sampling_s"].number() > 0.5, "{}", report["slowed_sampling_s"]);
     assert_has(&sandbox.output(&format!("report {FILE}")), "read less often");
     assert!(report["threads"].list().iter().filter(|thread| thread["cpu_s"].number() > 0.0).count() >= 1500);
+}
+
+#[test]
+fn a_long_queue_for_the_cpus_is_not_taken_for_a_wait() {
+    let (report, _) = Sandbox::alone().watch(&["bash", "-c", "for i in $(seq 40); do (while ((SECONDS < 4)); do :; done) & done; wait",
+    ]);
+    let all = |time: fn(&Value) -> f64| report["threads"].list().iter().map(time).sum::<f64>();
+    let unknown = all(|thread| thread["wait_s"]["unknown"].as_f64().unwrap_or(0.0));
+    assert!(
+        unknown < 0.03 * all(|thread| thread["runqueue_s"].number() + thread["cpu_s"].number()),
+        "{unknown} s are unknown"
+    );
 }
 
 #[test]

@@ -88,6 +88,22 @@ fn a_run_ends_with_its_work_and_a_signal_restores_the_terminal() {
 }
 
 #[test]
+fn a_suspension_gives_the_terminal_back_until_it_is_continued() {
+    let sandbox = Sandbox::new();
+    let mut terminal = Terminal::open(tour(&sandbox), 80, 24);
+    terminal.wait_for("solver");
+    signal(terminal.child.pid(), libc::SIGTSTP);
+    terminal.wait_until("the main screen", |screen| !screen.contains("1 CPU"));
+    eventually("it has stopped", || {
+        std::fs::read_to_string(format!("/proc/{}/stat", terminal.child.pid())).unwrap().contains(") T ")
+    });
+    signal(terminal.child.pid(), libc::SIGCONT);
+    terminal.wait_for("1 CPU");
+    terminal.press("q");
+    assert!(terminal.finish().success());
+}
+
+#[test]
 fn a_slow_device_does_not_hold_the_first_frame_and_its_refusal_is_shown() {
     let sandbox = Sandbox::with_drivers("compile_ms=600000", "", &[]);
     let mut terminal = Terminal::open(sandbox.dropoff("run tour"), 80, 24);

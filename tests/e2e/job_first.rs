@@ -38,11 +38,17 @@ fn headless_its_streams_and_status_are_the_commands_own() {
     assert_eq!(output.status.signal(), Some(libc::SIGABRT));
     // Nothing about the process differs: descriptors, limits, ignored and blocked signals, environment.
     let probe = "bash -c 'ls /proc/self/fd; ulimit -n; grep ^Sig[IB] /proc/self/status; env | grep -v ^_= | sort'";
-    let seen =
-        |prefix: &str| succeed(&mut sandbox.shell(&format!("ulimit -Sn 300; trap '' HUP; {prefix} {probe}; true")));
+    let seen = |prefix: &str| {
+        succeed(&mut sandbox.shell(&format!("ulimit -Sn 300; trap '' HUP PIPE; {prefix} {probe}; true")))
+    };
     assert_eq!(seen("$DROPOFF watch --"), seen(""));
+    let ignoring = sandbox.shell("exec env --ignore-signal=CHLD $DROPOFF watch -- sh -c 'exit 7'").status().unwrap();
+    assert_eq!(
+        (ignoring.code(), sandbox.shell("$DROPOFF watch -- /bin/echo >&- 2>&-").status().unwrap().code()),
+        (Some(7), Some(1))
+    );
     // A reader sees the end of the output when the job closes it.
-    succeed(&mut sandbox.shell("$DROPOFF watch -- sh -c 'exec >&-; until [ -e closed ]; do sleep 0.05; done' | { timeout 50 cat; s=$?; touch closed; exit $s; }"));
+    succeed(&mut sandbox.shell("$DROPOFF watch -- sh -c 'exec >&- 3>&-; until [ -e closed ]; do sleep 0.05; done' 3>&1 | { timeout 50 cat; s=$?; touch closed; exit $s; }"));
 }
 
 #[test]
@@ -92,6 +98,20 @@ fn quitting_can_stop_the_job() {
     terminal.press("s");
     assert!(terminal.finish().success() && !is_alive(pid));
     assert_eq!(sandbox.report()["exit_code"], 143);
+}
+
+#[test]
+fn stopping_leaves_no_descendant_behind() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.dropoff("watch -- sh -c");
+    command.arg("(trap '' TERM; exec sleep 600) & echo $! > pid; wait");
+    let mut terminal = Terminal::open(command, 120, 40);
+    terminal.wait_for("sleep 600  ");
+    terminal.wait_for("2 processes");
+    terminal.press("qs");
+    terminal.wait_for("stopping the job");
+    terminal.press("qs");
+    assert!(terminal.finish().success() && !is_alive(sandbox.read("pid").trim().parse().unwrap()));
 }
 
 #[test]

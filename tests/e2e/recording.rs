@@ -143,8 +143,23 @@ fn recordings_are_private_and_never_replace_a_file_unasked() {
         "--password=hunter2 hunter2",
         "HF_TOKEN=hunter2",
         "db://me:hunter2@host/x",
-        "Authorization: Bearer hunter2",
         "--max-tokens=50",
+        "Authorization: Token hunter2",
+        "Cookie: a=b; sid=hunter2",
+        "SECRET_KEY_BASE=hunter2",
+        "DB_PASSWORD_1=hunter2",
+        "PGPASS=hunter2",
+        "AWS_SECRET_ACCESS_KEY",
+        "hunter2",
+        "password = hunter2",
+        "me:hunter2@tcp(db)/x",
+        "login('hf_hunter2hunter2hunter2')",
+        "-u",
+        "me:hunter2",
+        "mysql",
+        "-phunter2",
+        "https://host/?a=1&token=hunter2",
+        "/keys/data:1",
     ];
     let (report, _) =
         sandbox.watch(&[&["sh", "-c", "sleep 0.3; true --token 'hunter2 hunter2'"], &secrets[..]].concat());
@@ -152,7 +167,7 @@ fn recordings_are_private_and_never_replace_a_file_unasked() {
     assert!(!report.to_string().contains("hunter2") && !report.to_string().contains("environment-secret"), "{report}");
     assert_has(
         report["title"].as_str().unwrap(),
-        "--api-key *** --password=*** HF_TOKEN=*** db://me:***@host/x Authorization: *** *** --max-tokens=50",
+        "--api-key *** --password=*** HF_TOKEN=*** db://me:***@host/x --max-tokens=50 Authorization: *** Cookie: ***",
     );
 }
 
@@ -192,6 +207,20 @@ fn a_stop_of_dropoff_is_one_gap_with_no_burst() {
     assert!(window.row(Id::JOB, Metric::Cpu).unwrap().iter().all(|stat| stat.amount() < 0.25e9));
     // The time used in the gap is in the totals, though in no chart.
     assert!(report["cpu_s"].number() * 1e9 > timeline.totals(timeline.span()).amount(Id::JOB, Metric::Cpu) + 0.2e9);
+}
+
+#[test]
+fn a_short_stop_loses_no_time_and_blames_no_source() {
+    let sandbox = Sandbox::new();
+    let mut watcher = Running::start(&mut sandbox.dropoff(&format!("watch -o {FILE} -- sleep 3")));
+    eventually("it has recorded for a while", || sandbox.recorded_seconds() > 0.4);
+    signal(watcher.pid(), libc::SIGSTOP);
+    std::thread::sleep(std::time::Duration::from_millis(1300));
+    signal(watcher.pid(), libc::SIGCONT);
+    watcher.wait();
+    let report = sandbox.report();
+    assert_near(report["threads"][0]["wait_s"]["timer"].number() + report["gap_s"].number(), 3.0, 0.4);
+    assert!(report["events"].list().iter().all(|event| event["kind"] != "stale"), "{report}");
 }
 
 #[test]

@@ -70,7 +70,7 @@ impl Staged {
                 self.cores(self.busy_cores.clone(), start / (10 * MILLISECOND) + tick * 10);
             }
             let sample = self.sampler.sample(start + tick * 100 * MILLISECOND);
-            self.writer.begin(sample.end, true);
+            self.writer.begin(sample.span.end, true);
             self.writer.apply(Source::Threads, sample.readings);
         }
         self.writer.flush();

@@ -96,7 +96,7 @@ fn job(view: &View) -> (Chart, Vec<String>) {
 
 fn machine(view: &View) -> Chart {
     let parts = [("busy", Ink::RUNNING, Metric::Cpu), ("stolen", Ink::STOLEN, Metric::Steal)];
-    let window = view.series_of(&[Id::MACHINE], &parts.map(|(.., metric)| metric));
+    let window = view.series_of(&[Id::MACHINE]);
     let top = capacity(view.overall.stat(Id::MACHINE, Metric::Capacity)).unwrap_or(1.0).ceil().max(1.0);
     Chart {
         layers: parts
@@ -115,7 +115,7 @@ fn draw_cores(view: &View, cores: &[(Id, &Core)], extras: &mut Extras, area: Rec
     if shown.is_empty() {
         return;
     }
-    let window = view.series_of(&shown.iter().map(|&(id, _)| id).collect::<Vec<_>>(), &[Metric::Cpu]);
+    let window = view.series_of(&shown.iter().map(|&(id, _)| id).collect::<Vec<_>>());
     let lane = |&(id, core): &(Id, &Core)| Lane {
         name: format!("core {}", core.number),
         value: view.now.mean(id, Metric::Cpu).map_or("offline".to_owned(), |share| percent(share.min(1.0))),

@@ -17,7 +17,7 @@ pub fn draw(view: &View, extras: &mut Extras, area: Rect, buffer: &mut Buffer) -
     let range = extras.selection.show(0..devices.len() as u64, area.height.into());
     let ids: Vec<_> =
         devices[range.clone()].iter().flat_map(|device| [device.device_id(), device.gpu_id()]).flatten().collect();
-    let window = view.series_of(&ids, &[Metric::Busy, Metric::KernelBusy, Metric::Utilization, Metric::InFlight]);
+    let window = view.series_of(&ids);
     let height = area.height / range.len().max(1) as u16;
     for (place, index) in range.enumerate() {
         let area = Rect { y: area.y + place as u16 * height, height, ..area };

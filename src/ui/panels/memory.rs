@@ -40,8 +40,8 @@ pub fn draw(view: &View, extras: &mut Extras, area: Rect, buffer: &mut Buffer) -
     let sources = sources(view);
     let range = extras.selection.show(0..sources.len() as u64, usize::from(area.height / 2).max(1));
     let shown = &sources[range.clone()];
-    let metrics = [Metric::Memory, Metric::PoolUsed, Metric::PoolReserved];
-    let window = view.series_of(&shown.iter().map(|&(_, id, _)| id).collect::<Vec<_>>(), &metrics);
+
+    let window = view.series_of(&shown.iter().map(|&(_, id, _)| id).collect::<Vec<_>>());
     // Where there are two, the first gets more room.
     let each =
         if shown.len() == 2 && area.height >= 6 { area.height / 3 } else { area.height / shown.len().max(1) as u16 };

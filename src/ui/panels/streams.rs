@@ -17,7 +17,7 @@ pub fn draw(view: &View, extras: &mut Extras, area: Rect, buffer: &mut Buffer) -
     let streams: Vec<_> =
         view.timeline.all::<Stream>().into_iter().filter(|(_, stream)| view.matches(&stream.name)).collect();
     let shown = &streams[extras.selection.show(streams.iter().map(|(id, _)| id.0.into()), area.height.into())];
-    let window = view.series_of(&shown.iter().map(|&(id, _)| id).collect::<Vec<_>>(), &[Metric::Busy]);
+    let window = view.series_of(&shown.iter().map(|&(id, _)| id).collect::<Vec<_>>());
     let activities = (view.grid.step <= SINGLY_UP_TO).then(|| view.timeline.activities(view.span()));
     let lane = |(id, stream): &(Id, Stream)| Lane {
         name: stream.name.clone(),

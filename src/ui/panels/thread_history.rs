@@ -23,7 +23,7 @@ pub fn draw(view: &View, id: Id, area: Rect, buffer: &mut Buffer) -> Vec<String>
         put(buffer, view.split(row).1, value, Style::new());
     }
     let shares = |account: Account| (account.total() > 0.0).then(|| account.scaled(1.0 / account.total()));
-    let window = view.timeline.series(view.grid, |key| key.subject == id);
+    let window = view.series_of(&[id]);
     let layers = states::layers(&Account::columns(&window, id).into_iter().map(shares).collect::<Vec<_>>());
     let now = shares(Account::of(&view.now, id));
     let legend =

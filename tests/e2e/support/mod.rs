@@ -23,10 +23,21 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Sandbox {
     folder: tempfile::TempDir,
     environment: Vec<(String, String)>,
+    /// Shared by all tests, but for one that needs the machine to itself.
+    turn: std::fs::File,
 }
 
 impl Sandbox {
+    /// Waits until no other test is running, and keeps them waiting. It must be the test's only sandbox.
+    pub fn alone() -> Self {
+        let sandbox = Self::new();
+        sandbox.turn.unlock().and_then(|()| sandbox.turn.lock()).unwrap();
+        sandbox
+    }
+
     pub fn new() -> Self {
+        let turn = std::fs::File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("turn")).unwrap();
+        turn.lock_shared().unwrap();
         // On a real disk, which /tmp may not be.
         let folder = tempfile::Builder::new()
             .permissions(std::fs::Permissions::from_mode(0o777))
@@ -35,7 +46,7 @@ impl Sandbox {
         std::fs::set_permissions(folder.path(), std::fs::Permissions::from_mode(0o777)).unwrap();
         let home = folder.path().display().to_string();
         let usual = [("HOME", home.as_str()), ("TERM", "xterm-256color"), ("LANG", "C.UTF-8"), ("PATH", env!("PATH"))];
-        Self { environment: usual.map(|(name, value)| (name.to_owned(), value.to_owned())).into(), folder }
+        Self { environment: usual.map(|(name, value)| (name.to_owned(), value.to_owned())).into(), folder, turn }
     }
 
     pub fn with(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
