@@ -4,6 +4,7 @@
 pub mod cli;
 pub mod collect;
 pub mod device;
+pub mod diagnose;
 pub mod model;
 pub mod record;
 pub mod report;

@@ -29,8 +29,10 @@ pub enum Command {
         /// The recording [default: the newest in the state folder]
         file: Option<PathBuf>,
     },
-    /// Print the summary of a recording
+    /// Print the findings and summary of a recording
     Report(Report),
+    /// Say what changed between two recordings
+    Compare(Compare),
     /// List the built-in profiles, or print one for copying
     Profiles { name: Option<String> },
     /// Say what can be measured here, and how to enable the rest
@@ -94,6 +96,37 @@ pub struct Report {
     /// Print every figure, as JSON
     #[arg(long)]
     pub json: bool,
+    /// Print one offline page with charts
+    #[arg(long, conflicts_with = "json")]
+    pub html: bool,
+}
+
+#[derive(Args)]
+pub struct Compare {
+    /// The recording to compare against
+    pub a: PathBuf,
+    /// The recording to judge
+    pub b: PathBuf,
+    /// Print every figure, as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Exit with 1 if B is slower by more than this, as in 5%, and by more than the noise
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    pub fail_if_slower: Option<f64>,
+}
+
+/// A fraction without its sign could mean either 0.05% or 5%.
+fn percent(text: &str) -> Result<f64, String> {
+    let number = text
+        .trim()
+        .trim_end_matches('%')
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|number| number.is_finite() && *number >= 0.0);
+    number
+        .filter(|number| text.contains('%') || number.fract() == 0.0)
+        .ok_or_else(|| "expected a percentage, such as 5% or 0.5%".to_owned())
 }
 
 fn time_within(text: &str, least: Duration, most: Duration) -> Result<Duration, String> {

@@ -35,6 +35,7 @@ pub fn main() -> ExitCode {
         Some(Command::Watch(arguments)) => watch::watch(&arguments),
         Some(Command::Replay { file }) => read::replay(file),
         Some(Command::Report(arguments)) => read::report(arguments),
+        Some(Command::Compare(arguments)) => read::compare(arguments),
         Some(Command::Profiles { name }) => profiles(name.as_deref()),
         Some(Command::Doctor { self_test }) => doctor::doctor(self_test),
     };

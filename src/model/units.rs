@@ -68,3 +68,11 @@ pub fn clock(time: Nanos, precision: Nanos) -> String {
         decimals => format!("{text}.{:0width$}", time % SECOND / 10u64.pow(9 - decimals), width = decimals as usize),
     }
 }
+
+/// Lengths of time that make round labels, in rising order.
+pub fn round_lengths() -> impl Iterator<Item = Nanos> {
+    let fractions = (2..9).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
+    let seconds = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200];
+    fractions
+        .chain(seconds.into_iter().chain((0..16).map(|doubling| 86_400 << doubling)).map(|seconds| seconds * SECOND))
+}

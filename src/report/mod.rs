@@ -1,9 +1,13 @@
-//! The summary of a recording, as data and as text.
+//! The summary of a recording, as data, as text and as a page, and the comparison of two.
 
+mod compare;
 mod conclusions;
+mod html;
 mod summary;
 mod table;
 mod text;
 
+pub use compare::Comparison;
+pub use html::html;
 pub use summary::Summary;
 pub use table::table;

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::diagnose::{self, Cause};
 use crate::model::{self, Id, Machine, MarkKind, Metric, Mode, Note, Process, WHOLE, Wait, Work, seconds};
 use crate::timeline::{Account, DeviceView, KernelTotals, ThreadTotals, Timeline, Totals};
 
@@ -43,7 +44,7 @@ pub struct Summary {
     pub points: Vec<Point>,
     pub conclusions: Vec<String>,
     pub functions: Vec<Value>,
-    pub findings: Vec<Value>,
+    pub findings: Vec<Finding>,
     pub events: Vec<Event>,
     pub notes: Vec<String>,
 }
@@ -175,6 +176,19 @@ pub struct Trial {
 }
 
 #[derive(Serialize)]
+pub struct Finding {
+    pub cause: Cause,
+    pub start_s: f64,
+    pub end_s: f64,
+    pub lost_s: f64,
+    pub summary: String,
+    pub evidence: Vec<String>,
+    pub culprits: Vec<String>,
+    pub culprit_tids: Vec<u32>,
+    pub advice: &'static str,
+}
+
+#[derive(Serialize)]
 pub struct Event {
     pub at_s: f64,
     pub kind: MarkKind,
@@ -274,7 +288,7 @@ impl Summary {
             points: timeline.points().iter().map(point).collect(),
             conclusions: Vec::new(),
             functions: Vec::new(),
-            findings: Vec::new(),
+            findings: diagnose::findings(timeline).into_iter().map(|found| finding(found, timeline)).collect(),
             events: events.map(|mark| Event { at_s: seconds(mark.at), kind: mark.kind, text: mark.text }).collect(),
             notes: timeline.all::<Note>().into_iter().map(|(_, note)| note.text).collect(),
             host,
@@ -305,6 +319,31 @@ fn thread(&ThreadTotals { id, thread, account }: &ThreadTotals, totals: &Totals,
         major_faults: figures.count(Metric::MajorFaults),
         affinity: thread.affinity.clone(),
         account,
+    }
+}
+
+fn finding(found: diagnose::Finding, timeline: &Timeline) -> Finding {
+    let mut seen = std::collections::HashSet::new();
+    Finding {
+        cause: found.cause,
+        start_s: seconds(found.span.start),
+        end_s: seconds(found.span.end),
+        lost_s: (found.lost * 1e3).round() / 1e3,
+        summary: found.summary,
+        evidence: found.evidence,
+        culprit_tids: found
+            .culprits
+            .iter()
+            .filter_map(|culprit| timeline.get::<model::Thread>(culprit.thread?))
+            .map(|thread| thread.tid)
+            .collect(),
+        culprits: found
+            .culprits
+            .into_iter()
+            .map(|culprit| culprit.name)
+            .filter(|name| seen.insert(name.clone()))
+            .collect(),
+        advice: found.advice,
     }
 }
 

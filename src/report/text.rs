@@ -9,6 +9,7 @@ use crate::model::text::{printable, shorten};
 use crate::model::units::{self, counted, or_unknown, percent, significant};
 use crate::model::{Mode, SECOND};
 
+const WIDTH: usize = 100;
 const ROWS: usize = 8;
 const TRIAL_ROWS: usize = 16;
 
@@ -26,13 +27,40 @@ fn more(out: &mut Formatter, length: usize, shown: usize) -> Result {
 
 impl Display for Summary {
     fn fmt(&self, out: &mut Formatter) -> Result {
-        let sections: [fn(&Self, &mut Formatter) -> Result; 7] =
-            [Self::heading, Self::job, Self::threads, Self::devices, Self::kernels, Self::trials, Self::remarks];
-        sections.iter().try_for_each(|section| section(self, out))
+        self.heading(out).and_then(|()| self.findings(out)).and_then(|()| out.write_str(&self.details()))
     }
 }
 
 impl Summary {
+    /// All but the heading and the findings.
+    pub(super) fn details(&self) -> String {
+        let sections: [fn(&Self, &mut Formatter) -> Result; 6] =
+            [Self::job, Self::threads, Self::devices, Self::kernels, Self::trials, Self::remarks];
+        std::fmt::from_fn(|out| sections.iter().try_for_each(|section| section(self, out))).to_string()
+    }
+
+    fn findings(&self, out: &mut Formatter) -> Result {
+        if self.findings.is_empty() && self.mode != Mode::Overview {
+            writeln!(out, "\nNo findings: no drop-off, and nothing that holds the job back.")?;
+        }
+        let paragraph = |lead: &str, text: &str| {
+            textwrap::fill(
+                &printable(text),
+                textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent("   "),
+            )
+        };
+        for (number, finding) in (1..).zip(&self.findings) {
+            writeln!(
+                out,
+                "\n{}",
+                paragraph(&format!("{number}. "), &format!("{} [{}]", finding.summary, finding.cause))
+            )?;
+            finding.evidence.iter().try_for_each(|line| writeln!(out, "{}", paragraph("   ", line)))?;
+            writeln!(out, "{}", paragraph("   Next: ", finding.advice))?;
+        }
+        Ok(())
+    }
+
     fn heading(&self, out: &mut Formatter) -> Result {
         let ending = match self.exit_code {
             _ if self.growing => ", still being recorded".to_owned(),

@@ -4,8 +4,8 @@ use std::ops::AddAssign;
 
 use rustc_hash::FxHashMap;
 
-use super::{Totals, Window};
-use crate::model::{Id, Metric, Thread, Wait};
+use super::{Grid, Timeline, Totals, Window};
+use crate::model::{Id, Metric, Thread, WHOLE, Wait};
 
 /// A thread that used this share of the busiest thread's CPU time is a full worker.
 const FULL_WORKER: f64 = 0.1;
@@ -116,4 +116,29 @@ pub fn worker_weights(threads: &[ThreadTotals]) -> FxHashMap<Id, f64> {
         ((thread.account.running / busiest - MERE_HELPER) / (FULL_WORKER - MERE_HELPER)).min(1.0)
     };
     threads.iter().map(|thread| (thread.id, weight(thread))).filter(|&(_, weight)| weight > 0.0).collect()
+}
+
+impl Timeline {
+    /// The job's own series, with the waits of its workers added to them.
+    pub fn job_window(&self, grid: Grid, weights: &FxHashMap<Id, f64>) -> Window {
+        self.window(grid, |key| match key.subject {
+            Id::JOB => Some((key, 1.0)),
+            _ if key.metric == Metric::Cpu || !Account::counts(key.metric) => None,
+            thread => weights.get(&thread).map(|&weight| (Id::JOB.key(key.metric), weight)),
+        })
+    }
+
+    /// The job's capacity in each column, in CPUs by state.
+    pub fn job_accounts(&self, grid: Grid, weights: &FxHashMap<Id, f64>) -> Vec<Option<Account>> {
+        let window = self.job_window(grid, weights);
+        let in_cpus = |(column, account): (usize, Account)| {
+            let sampled = window.stat(Id::JOB, Metric::Sampled, column).amount();
+            let capacity = window
+                .stat(Id::JOB, Metric::Capacity, column)
+                .mean()
+                .map_or(f64::INFINITY, |millionths| millionths / WHOLE as f64);
+            (sampled > 0.0).then(|| account.scaled(1.0 / sampled).within(capacity))
+        };
+        Account::columns(&window, Id::JOB).into_iter().enumerate().map(in_cpus).collect()
+    }
 }

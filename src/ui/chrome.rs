@@ -10,7 +10,8 @@ use super::keys::BINDINGS;
 use super::playhead::Playhead;
 use super::theme::{Ink, Theme};
 use super::view::View;
-use super::widgets::{indent, put, put_right};
+use super::widgets::{indent, put, put_right, put_start};
+use crate::diagnose::Finding;
 use crate::model::units::clock;
 use crate::model::{Id, Machine, SECOND};
 
@@ -36,6 +37,26 @@ pub fn header(view: &View, playhead: &Playhead, is_growing: bool, row: Rect, buf
         .map_or(String::new(), |machine| format!("{}{}", theme.dot(), machine.host));
     let title = format!("{} {}", view.job.mode.name(), view.job.title);
     put(buffer, indent(row, 10), &format!("{}{host}", title.trim_end()), Style::new().add_modifier(Modifier::BOLD));
+}
+
+/// The costliest finding, among those that still hold if any does.
+pub fn verdict(view: &View, row: Rect, buffer: &mut Buffer) {
+    let (end, row) = (view.timeline.end(), indent(row, 1));
+    let holds = |finding: &&Finding| finding.span.end + 2 * SECOND >= end;
+    let Some(finding) = view.opened_finding.or(view.findings.iter().find(holds)).or(view.findings.first()) else {
+        let text =
+            if end < 2 * SECOND { "Too early to tell." } else { "No drop-off, and nothing that holds the job back." };
+        return put(buffer, row, text, view.theme.quiet());
+    };
+    let more = if view.findings.len() > 1 { format!(" +{} (0) ", view.findings.len() - 1) } else { " (0) ".to_owned() };
+    put_right(buffer, row, &more, view.theme.quiet());
+    let row = Rect { width: row.width.saturating_sub(more.len() as u16), ..row };
+    put_start(
+        buffer,
+        row,
+        &format!("{} {}", view.theme.either('▼', '!'), finding.summary),
+        view.theme.strong(Ink::TROUBLE),
+    );
 }
 
 pub struct Frame {

@@ -13,12 +13,13 @@ use super::panels::{Heights, Panel};
 /// From this height up a frame has a bottom edge too.
 const ROOMY: u16 = 40;
 /// Which panels keep their place as the screen shrinks.
-const PRIORITY: [Panel; 9] = [
+const PRIORITY: [Panel; 10] = [
     Panel::Cpu,
     Panel::Threads,
     Panel::Devices,
     Panel::Kernels,
     Panel::Output,
+    Panel::Findings,
     Panel::Processes,
     Panel::Memory,
     Panel::Streams,
@@ -36,6 +37,7 @@ fn widths(panel: Panel) -> (u16, u16) {
     match panel {
         Panel::Kernels => (76, 2),
         Panel::Processes => (56, 1),
+        Panel::Findings => (50, 2),
         _ => (44, 1),
     }
 }

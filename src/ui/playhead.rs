@@ -1,19 +1,12 @@
 //! Which moment is shown, at what scale, and how it moves.
 
+use crate::model::units::round_lengths;
 use crate::model::{MICROSECOND, Nanos, SECOND, Span};
 use crate::timeline::Grid;
 
 const FINEST_STEP: Nanos = 100;
 const SPEEDS: [f64; 13] = [0.0001, 0.001, 0.01, 0.1, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 100.0, 600.0, 3600.0];
 const NORMAL_SPEED: usize = 5;
-
-/// Lengths of time that make round labels, in rising order.
-pub fn round_lengths() -> impl Iterator<Item = Nanos> {
-    let fractions = (2..9).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
-    let seconds = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200];
-    fractions
-        .chain(seconds.into_iter().chain((0..16).map(|doubling| 86_400 << doubling)).map(|seconds| seconds * SECOND))
-}
 
 #[derive(Clone, Debug)]
 pub struct Playhead {

@@ -41,7 +41,7 @@ impl Ink {
     pub const USED: Ink = Ink { full: 98, basic: Color::Magenta, letter: None };
     pub const SPARE: Ink = ink(246, Color::DarkGray, ':');
     pub const ACCENT: Ink = Ink { full: 32, basic: Color::Blue, letter: None };
-    pub const TROUBLE: Ink = Ink { full: 160, basic: Color::Red, letter: None };
+    pub const TROUBLE: Ink = Ink { full: 167, basic: Color::Red, letter: None };
     pub const QUIET: Ink = Ink { full: 243, basic: Color::DarkGray, letter: None };
 
     pub fn of(wait: Wait) -> Ink {

@@ -3,6 +3,7 @@
 use ratatui::layout::Rect;
 
 use super::theme::Theme;
+use crate::diagnose::Finding;
 use crate::model::{Id, Job, Nanos, Span};
 use crate::timeline::{DeviceView, Grid, Timeline, Totals, Window};
 
@@ -23,6 +24,8 @@ pub struct View<'a> {
     /// The width of the labels to the left of the time axis.
     pub gutter: u16,
     pub filter: &'a str,
+    pub findings: &'a [Finding],
+    pub opened_finding: Option<&'a Finding>,
 }
 
 impl View<'_> {
@@ -41,6 +44,11 @@ impl View<'_> {
 
     pub fn series_of(&self, subjects: &[Id]) -> Window {
         self.timeline.series_of(self.grid, subjects)
+    }
+
+    /// Whether the finding that is open blames this thread.
+    pub fn is_culprit(&self, thread: Id) -> bool {
+        self.opened_finding.is_some_and(|finding| finding.culprits.iter().any(|culprit| culprit.thread == Some(thread)))
     }
 
     pub fn matches(&self, name: &str) -> bool {

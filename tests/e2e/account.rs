@@ -259,7 +259,10 @@ fn very_many_active_threads_slow_the_sampling_and_keep_the_totals() {
 
 #[test]
 fn a_long_queue_for_the_cpus_is_not_taken_for_a_wait() {
-    let (report, _) = Sandbox::alone().watch(&["bash", "-c", "for i in $(seq 40); do (while ((SECONDS < 4)); do :; done) & done; wait",
+    let (report, _) = Sandbox::alone().watch(&[
+        "bash",
+        "-c",
+        "for i in $(seq 40); do (while ((SECONDS < 4)); do :; done) & done; wait",
     ]);
     let all = |time: fn(&Value) -> f64| report["threads"].list().iter().map(time).sum::<f64>();
     let unknown = all(|thread| thread["wait_s"]["unknown"].as_f64().unwrap_or(0.0));
@@ -293,7 +296,7 @@ fn a_real_quota_is_the_capacity_and_its_throttling_shows() {
     let (report, _) = Sandbox::new().watch(&[
         "sh",
         "-c",
-        &format!("{}{} 20 0 timeout 3 sh -c 'while :; do :; done'; true", as_root(), source("in_quota")),
+        &format!("{}{} cpu 20 0 timeout 3 sh -c 'while :; do :; done'; true", as_root(), source("in_cgroup")),
     ]);
     assert_near(report["job"]["quota_cpus"].number(), 0.2, 1e-6);
     assert!(report["job"]["throttled_s"].number() > 0.0, "{}", report["job"]);

@@ -3,7 +3,9 @@
 mod account;
 mod dashboard;
 mod devices;
+mod diagnosis;
 mod docs;
+mod findings;
 mod format;
 mod gpus;
 mod job_first;

@@ -43,7 +43,7 @@ pub fn text(buffer: &Buffer) -> String {
     buffer.content.chunks(buffer.area.width.max(1).into()).map(row).collect()
 }
 
-const VIEWS: [(&str, Mode, &str, u16, u16); 11] = [
+const VIEWS: [(&str, Mode, &str, u16, u16); 13] = [
     ("large", Mode::Run, "G[", 200, 60),
     ("small", Mode::Run, "G[", 80, 24),
     ("watch", Mode::Watch, "G[", 160, 48),
@@ -53,6 +53,8 @@ const VIEWS: [(&str, Mode, &str, u16, u16); 11] = [
     ("cores", Mode::Watch, "G[1z", 80, 24),
     ("one_thread", Mode::Watch, "G[jj\r", 80, 24),
     ("filtered_and_sorted", Mode::Watch, "G[/SOLVER\rsr", 80, 24),
+    ("finding", Mode::Run, "0\r", 132, 40),
+    ("small_finding", Mode::Watch, "0\r", 80, 24),
     ("help", Mode::Run, "?", 80, 24),
     ("quit_question", Mode::Watch, "q", 80, 24),
 ];

@@ -5,7 +5,7 @@ use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::style::Style;
 
 use super::{Dashboard, Overlay};
-use crate::model::{Nanos, SECOND, Span};
+use crate::model::{Mode, Nanos, SECOND, Span};
 use crate::timeline::Grid;
 use crate::ui::chrome::{self, Frame};
 use crate::ui::layout::arrange;
@@ -33,6 +33,7 @@ impl Dashboard {
         }
         let [top, body, bottom] =
             Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)]).areas(screen);
+        self.diagnose();
         self.draw_body(top, body, buffer);
         self.draw_footer(bottom, buffer);
         match self.overlay {
@@ -93,11 +94,17 @@ impl Dashboard {
             devices: timeline.devices(),
             gutter,
             filter: &self.filter,
+            findings: &self.findings,
+            opened_finding: self.findings.iter().find(|finding| Some(finding.cause) == self.opened_finding),
         };
         chrome::header(&view, &self.playhead, self.is_growing, top, buffer);
         if timeline.end() == 0 {
             return placeholder(buffer, indent(body, 1), "waiting for the first sample", theme);
         }
+
+        let has_verdict = job.mode != Mode::Overview;
+        let [line, body] = Layout::vertical([Constraint::Length(has_verdict.into()), Constraint::Fill(1)]).areas(body);
+        chrome::verdict(&view, line, buffer);
 
         let mut wanted: Vec<_> = Panel::ALL
             .into_iter()
@@ -106,6 +113,10 @@ impl Dashboard {
         self.panels = wanted.iter().map(|&(panel, _)| panel).collect();
         let focus = self.focus();
         wanted.retain(|&(panel, _)| panel == focus || !(self.is_enlarged || self.opened_thread.is_some()));
+        // An open finding has the width of the screen.
+        wanted.retain(|&(panel, _)| {
+            panel == focus || panel.is_on_time_axis() || panel == Panel::Findings || view.opened_finding.is_none()
+        });
         let (arrangement, marks) = (arrange(wanted, focus, body), timeline.marks(shown));
         for &(panel, area) in &arrangement.panels {
             let frame =
@@ -143,7 +154,7 @@ impl Dashboard {
             let (filter, is_overview) = (format!("clear /{}", self.filter), self.context.is_local_overview);
             let hints = [
                 (!self.filter.is_empty(), ("Esc", filter.as_str())),
-                (self.is_enlarged || self.opened_thread.is_some(), ("Esc", "back")),
+                (self.is_enlarged || self.opened_thread.is_some() || self.opened_finding.is_some(), ("Esc", "back")),
                 (is_overview, ("Enter", "watch")),
                 (is_overview, ("w", "save")),
                 (

@@ -12,7 +12,8 @@ use super::panels::{Panel, threads};
 use super::playhead::Playhead;
 use super::selection::Selection;
 use super::theme::Theme;
-use crate::model::{Id, Mode, Nanos, SECOND, Span};
+use crate::diagnose::{self, Cause, Finding};
+use crate::model::{Id, Mode, Nanos, SECOND, Span, thread_cpu_time};
 use crate::timeline::Timeline;
 
 /// What the dashboard is told by whoever opens it.
@@ -60,6 +61,10 @@ pub struct Dashboard {
     is_tree: bool,
     opened_pools: HashSet<u64>,
     opened_thread: Option<Id>,
+    findings: Vec<Finding>,
+    /// The end of the recording when it was last diagnosed, and when that is next due.
+    diagnosed: (Nanos, Nanos),
+    opened_finding: Option<Cause>,
     filter: String,
     overlay: Option<Overlay>,
     /// Shown in place of the hints until the next key.
@@ -83,6 +88,9 @@ impl Dashboard {
             is_tree: false,
             opened_pools,
             opened_thread: None,
+            findings: Vec::new(),
+            diagnosed: (0, 0),
+            opened_finding: None,
             filter,
             overlay: None,
             message: None,
@@ -96,6 +104,16 @@ impl Dashboard {
         let is_moving = self.frame_time().is_some();
         self.playhead.advance(elapsed, self.timeline.end(), self.is_growing);
         has_grown || is_moving || was_growing != self.is_growing
+    }
+
+    /// Live, this is done once a second, or less often where that would take over a third of a percent of a core.
+    fn diagnose(&mut self) {
+        let (end, (last, due)) = (self.timeline.end(), self.diagnosed);
+        if end != last && (end >= due || !self.is_growing) {
+            let began = thread_cpu_time();
+            self.findings = diagnose::findings(&self.timeline);
+            self.diagnosed = (end, end + ((thread_cpu_time() - began) * 300).clamp(SECOND * 9 / 10, 10 * SECOND));
+        }
     }
 
     /// How soon the screen changes by itself, without new samples.
@@ -163,7 +181,12 @@ impl Dashboard {
             }
             Action::Enlarge => self.is_enlarged = !self.is_enlarged,
             Action::Tree => self.is_tree = !self.is_tree,
-            Action::Move(rows) => self.selection().move_by(rows),
+            Action::Move(rows) => {
+                self.selection().move_by(rows);
+                if self.opened_finding.is_some() && self.focus() == Panel::Findings {
+                    self.open();
+                }
+            }
             Action::Page(pages) => self.selection().page_by(pages),
             Action::Sort => self.selection().next_order(),
             Action::SortBy(order) => self.selection().set_order(order),
@@ -191,6 +214,7 @@ impl Dashboard {
     fn back(&mut self) {
         let _ = self.opened_thread.take().is_some()
             || std::mem::take(&mut self.is_enlarged)
+            || self.opened_finding.take().is_some()
             || !std::mem::take(&mut self.filter).is_empty()
             || !std::mem::take(&mut self.opened_pools).is_empty()
             || self.selection().item.take().is_some();
@@ -205,6 +229,12 @@ impl Dashboard {
         let item = self.selection().current();
         match (self.focus(), item) {
             (Panel::Processes, _) => return self.selected_pid().map(Request::Watch),
+            (Panel::Findings, Some(cause)) => {
+                let finding = self.findings.iter().find(|finding| finding.cause as u64 == cause)?;
+                self.playhead.seek(finding.span.start, self.timeline.end());
+                self.opened_finding = Some(finding.cause);
+                self.selection().item = Some(cause);
+            }
             (Panel::Events, Some(time)) => self.playhead.seek(time, self.timeline.end()),
             (Panel::Threads, Some(item)) => match threads::thread_of(item) {
                 Some(thread) => self.opened_thread = Some(thread),

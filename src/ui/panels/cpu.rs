@@ -47,18 +47,7 @@ fn job(view: &View) -> (Chart, Vec<String>) {
     // The whole run decides who is a worker, since one may be stuck for all of a zoomed view.
     let whole = (view.span().start > 0).then(|| view.timeline.totals(view.timeline.span()));
     let weights = worker_weights(&whole.as_ref().unwrap_or(&view.overall).threads());
-    let window = view.timeline.window(view.grid, |key| match key.subject {
-        Id::JOB => Some((key, 1.0)),
-        _ if key.metric == Metric::Cpu || !Account::counts(key.metric) => None,
-        thread => weights.get(&thread).map(|&weight| (Id::JOB.key(key.metric), weight)),
-    });
-    let in_cpus = |(column, account): (usize, Account)| {
-        let sampled = window.stat(Id::JOB, Metric::Sampled, column).amount();
-        let room = capacity(window.stat(Id::JOB, Metric::Capacity, column)).unwrap_or(f64::INFINITY);
-        (sampled > 0.0).then(|| account.scaled(1.0 / sampled).within(room))
-    };
-    let layers =
-        states::layers(&Account::columns(&window, Id::JOB).into_iter().enumerate().map(in_cpus).collect::<Vec<_>>());
+    let layers = states::layers(&view.timeline.job_accounts(view.grid, &weights));
 
     let (mut now, sampled) = (Account::default(), view.now.amount(Id::JOB, Metric::Sampled));
     weights.iter().for_each(|(&thread, &weight)| now += Account::of(&view.now, thread).scaled(weight));

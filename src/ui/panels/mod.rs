@@ -3,6 +3,7 @@
 mod cpu;
 mod devices;
 mod events;
+mod findings;
 mod kernels;
 mod memory;
 mod output;
@@ -33,6 +34,7 @@ pub enum Panel {
     Events,
     Processes,
     Output,
+    Findings,
 }
 
 /// What a panel needs beyond the view.
@@ -57,7 +59,7 @@ impl Extras<'_> {
 pub type Heights = (u16, u16);
 
 impl Panel {
-    pub const ALL: [Panel; 9] = [
+    pub const ALL: [Panel; 10] = [
         Panel::Cpu,
         Panel::Devices,
         Panel::Threads,
@@ -67,6 +69,7 @@ impl Panel {
         Panel::Events,
         Panel::Processes,
         Panel::Output,
+        Panel::Findings,
     ];
 
     pub fn digit(self) -> char {
@@ -97,6 +100,8 @@ impl Panel {
             Panel::Kernels => has_kernels.then_some((4, 11)),
             Panel::Events => (!is_overview).then_some((3, 5)),
             Panel::Processes => (view.job.mode != Mode::Run).then_some(if is_overview { (8, 1000) } else { (3, 6) }),
+            Panel::Findings if view.opened_finding.is_some() => Some((7, 8)),
+            Panel::Findings => (!view.findings.is_empty()).then_some((3, 6)),
             Panel::Output => has_log.then_some((3, 10)),
         }
     }
@@ -112,6 +117,7 @@ impl Panel {
             Panel::Events => events::draw,
             Panel::Processes => processes::draw,
             Panel::Output => output::draw,
+            Panel::Findings => findings::draw,
         };
         let mut caption = draw(view, extras, area, buffer);
         caption.extend(extras.selection.extent());

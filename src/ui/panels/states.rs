@@ -8,8 +8,8 @@ use crate::ui::widgets::lanes::Cell;
 
 /// Each state's name, ink and amount, in the order in which they are stacked.
 pub fn parts(account: &Account) -> impl Iterator<Item = (&'static str, Ink, f64)> {
-    let waits = Wait::ALL.map(|wait| (wait.name(), Ink::of(wait), account.wait(wait)));
-    [("running", Ink::RUNNING, account.running), ("runnable", Ink::RUNNABLE, account.runnable)].into_iter().chain(waits)
+    let inks = [Ink::RUNNING, Ink::RUNNABLE].into_iter().chain(Wait::ALL.map(Ink::of));
+    account.states().zip(inks).map(|((name, amount), ink)| (name, ink, amount))
 }
 
 pub fn layers(accounts: &[Option<Account>]) -> Vec<Layer> {

@@ -42,6 +42,10 @@ impl Row<'_> {
         self.members.iter().map(|member| member.account.running).sum()
     }
 
+    fn is_blamed(&self, view: &View) -> bool {
+        self.members.iter().any(|member| view.is_culprit(member.id))
+    }
+
     fn now(&self, view: &View) -> Account {
         let mut sum = Account::default();
         self.members.iter().for_each(|member| sum += Account::of(&view.now, member.id));
@@ -80,6 +84,7 @@ pub fn draw(view: &View, extras: &mut Extras, area: Rect, buffer: &mut Buffer) -
     if extras.selection.is_reversed {
         rows.reverse();
     }
+    rows.sort_by_cached_key(|row| !row.is_blamed(view));
     if rows.is_empty() {
         placeholder(
             buffer,
@@ -108,15 +113,12 @@ pub fn draw(view: &View, extras: &mut Extras, area: Rect, buffer: &mut Buffer) -
             }
             _ => format!("{} x{}", row.name, count(row.members.len() as f64)),
         };
+        let marked = lanes::selected(extras.is_selected(row.item) || row.is_blamed(view));
         Lane {
             name,
             value: states::cell(&now).map_or(String::new(), |(share, _)| format!("{:>4}{state}", percent(share))),
             cells: Account::columns(&window, Id(index)).iter().map(states::cell).collect(),
-            style: if now.total() > 0.0 {
-                lanes::selected(extras.is_selected(row.item))
-            } else {
-                view.theme.quiet().patch(lanes::selected(extras.is_selected(row.item)))
-            },
+            style: if now.total() > 0.0 { marked } else { view.theme.quiet().patch(marked) },
         }
     };
     lanes::draw(view, (0..).zip(shown).map(lane), area, buffer);

@@ -7,7 +7,6 @@ use ratatui::style::{Color, Modifier, Style};
 use super::{put, put_right};
 use crate::model::{Mark, MarkKind, Nanos, units};
 use crate::timeline::Grid;
-use crate::ui::playhead::round_lengths;
 use crate::ui::theme::Ink;
 use crate::ui::view::View;
 
@@ -18,13 +17,15 @@ pub fn draw(view: &View, marks: &[Mark], row: Rect, buffer: &mut Buffer) {
     let from = |column: usize| super::indent(axis, column as u16);
 
     let room = units::clock(grid.span().end, grid.step * 10).len() as u64 + 6;
-    let spacing = round_lengths().find(|&length| length >= grid.step.saturating_mul(room)).unwrap_or(Nanos::MAX);
+    let spacing = units::round_lengths().find(|&length| length >= grid.step.saturating_mul(room)).unwrap_or(Nanos::MAX);
     let sign = |mark: &Mark| {
         let (glyph, ink) =
             if mark.kind.is_trouble() { ("!", Ink::TROUBLE) } else { (theme.either("◆", "*"), Ink::ACCENT) };
         Some((grid.column_at(mark.at).filter(|&column| column > 0)?, glyph, theme.strong(ink)))
     };
     let mut signs: Vec<_> = marks.iter().filter(|mark| mark.kind <= MarkKind::Phase).filter_map(sign).collect();
+    let onsets = view.findings.iter().filter_map(|finding| grid.column_at(finding.span.start));
+    signs.extend(onsets.map(|column| (column, theme.either("▼", "v"), theme.strong(Ink::TROUBLE))));
     signs.extend(
         view.cursor.map(|column| (column, theme.either("▲", "^"), Style::reset().add_modifier(Modifier::BOLD))),
     );

@@ -42,6 +42,22 @@ pub fn program(name: &str) -> String {
     compile("cc", &format!("tests/programs/{name}.c"), name, &[])
 }
 
+pub fn rust_program() -> PathBuf {
+    once("planted", "rust", |output| {
+        let mut command = Command::new("rustc");
+        command.args(["-O", "--edition", "2024", "-o"]).arg(output).arg(project_file("tests/programs/planted.rs"));
+        command
+    })
+}
+
+pub fn java_classes() -> PathBuf {
+    once("classes", "java", |output| {
+        let mut command = Command::new("javac");
+        command.arg("-d").arg(output).arg(project_file("tests/programs/Planted.java"));
+        command
+    })
+}
+
 /// The library that hides what ptrace rights would show.
 pub fn without_ptrace() -> String {
     compile("cc", "tests/programs/without_ptrace.c", "without_ptrace.so", &["-shared", "-fPIC"])

@@ -1,6 +1,8 @@
 //! What the tests and benchmarks share.
 
 pub mod build;
+#[allow(dead_code, reason = "the scoreboard uses the rest")]
+pub mod cases;
 pub mod pty;
 pub mod story;
 

@@ -1,0 +1,41 @@
+//! Says when use dropped and why: pure functions of a timeline, the same live and on a file.
+//!
+//! `drops` finds where a signal fell, `shift` works out where the lost time went, and `rules`
+//! name the cause. No rule looks at what a program is called, or at a profile's settings.
+
+mod change;
+mod drops;
+mod finding;
+mod names;
+mod period;
+mod rules;
+mod run;
+mod shift;
+mod thresholds;
+
+pub use finding::{Cause, Contrast, Culprit, Finding};
+
+use crate::model::Mode;
+use crate::timeline::Timeline;
+use run::Run;
+
+/// The findings, costliest first, with one for each cause.
+pub fn findings(timeline: &Timeline) -> Vec<Finding> {
+    if timeline.job().mode == Mode::Overview {
+        return Vec::new();
+    }
+    let run = Run::new(timeline);
+    let mut all = rules::cpu(&run);
+    rules::devices(&run, &mut all);
+    all.extend(rules::growth(&run));
+    all.sort_by(|a, b| b.lost.total_cmp(&a.lost));
+    let mut merged: Vec<Finding> = Vec::new();
+    for finding in all {
+        match merged.iter_mut().find(|known| known.cause == finding.cause) {
+            Some(known) => known.absorb(finding),
+            None => merged.push(finding),
+        }
+    }
+    merged.sort_by(|a, b| b.lost.total_cmp(&a.lost));
+    merged
+}

@@ -1,0 +1,170 @@
+//! The report as one page that needs no network and runs no script. The template escapes all text.
+
+use std::fmt::Write;
+
+use askama::Template;
+
+use super::summary::Summary;
+use crate::model::text::printable;
+use crate::model::units::{self, bytes};
+use crate::model::{Id, Metric, WHOLE};
+use crate::timeline::{Account, Grid, Stat, Timeline, worker_weights};
+
+/// The drawings' own units: one a column, and this many from the floor to the top.
+const COLUMNS: usize = 360;
+const HEIGHT: f64 = 100.0;
+const HEAT_COLUMNS: usize = 180;
+const HEAT_ROWS: usize = 48;
+
+struct Layer {
+    /// Also its class, which gives its colour.
+    name: &'static str,
+    path: String,
+}
+
+struct Chart {
+    title: String,
+    top: String,
+    is_tall: bool,
+    layers: Vec<Layer>,
+}
+
+struct Lane {
+    name: String,
+    layers: Vec<Layer>,
+}
+
+#[derive(Template)]
+#[template(path = "page.html", config = "src/report/askama.toml")]
+struct Page<'a> {
+    summary: &'a Summary,
+    heading: String,
+    details: String,
+    charts: Vec<Chart>,
+    lanes: Vec<Lane>,
+    /// Each with its distance from the left, in percent.
+    ticks: Vec<(f64, String)>,
+    onsets: Vec<(f64, usize)>,
+}
+
+pub fn html(timeline: &Timeline, summary: &Summary) -> askama::Result<String> {
+    let (end, grid) = (timeline.end().max(1), Grid::over(timeline.span(), COLUMNS, timeline.job().interval));
+    let place = |time: u64| (time as f64 / grid.span().end.max(1) as f64 * 1e4).round() / 100.0;
+    let spacing = units::round_lengths().find(|&length| length >= end / 8).unwrap_or(end);
+    let page = Page {
+        heading: printable(&format!("{} {}", summary.mode.name(), summary.title)).into_owned(),
+        details: summary.details(),
+        charts: charts(timeline, grid),
+        lanes: lanes(timeline, Grid::over(grid.span(), HEAT_COLUMNS, grid.step)),
+        ticks: (0..end * 19 / 20)
+            .step_by(spacing as usize)
+            .map(|time| (place(time), units::clock(time, spacing)))
+            .collect(),
+        onsets: (1..)
+            .zip(&summary.findings)
+            .map(|(number, finding)| (place((finding.start_s * 1e9) as u64), number))
+            .collect(),
+        summary,
+    };
+    page.render()
+}
+
+/// Stacks the series as outlines of steps, leaving out those that are empty.
+fn stack(series: Vec<(&'static str, Vec<f64>)>, top: f64) -> Vec<Layer> {
+    let mut floor = vec![HEIGHT; series.first().map_or(0, |(_, values)| values.len())];
+    let width = COLUMNS as f64 / floor.len().max(1) as f64;
+    let layer = |(name, values): (&'static str, Vec<f64>)| {
+        let ceiling: Vec<_> =
+            floor.iter().zip(&values).map(|(floor, value)| (floor - value / top * HEIGHT).max(0.0).round()).collect();
+        let mut path = format!("M0 {HEIGHT}");
+        let mut step =
+            |(x, y): (usize, &f64)| write!(path, "V{y}H{:.1}", x as f64 * width).expect("a string takes anything");
+        (1..).zip(&ceiling).chain(floor.iter().enumerate().rev()).for_each(&mut step);
+        (std::mem::replace(&mut floor, ceiling) != floor).then_some(Layer { name, path })
+    };
+    series.into_iter().filter_map(layer).collect()
+}
+
+fn by_state(accounts: &[Account]) -> Vec<(&'static str, Vec<f64>)> {
+    let states = Account::default().states().enumerate();
+    states
+        .map(|(index, (name, _))| {
+            (name, accounts.iter().map(|account| account.states().nth(index).map_or(0.0, |(_, time)| time)).collect())
+        })
+        .collect()
+}
+
+fn charts(timeline: &Timeline, grid: Grid) -> Vec<Chart> {
+    let chart = |title: String, series: Vec<(&'static str, Vec<f64>)>, least: f64, format: fn(f64) -> String| {
+        let top =
+            (0..grid.columns).map(|column| series.iter().map(|(_, values)| values[column]).sum()).fold(least, f64::max);
+        Chart { is_tall: title == "CPU", title, top: format(top), layers: stack(series, top) }
+    };
+    let (known, cpus) = (
+        |values: Vec<Option<f64>>| values.into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>(),
+        |top| format!("{top:.1} CPUs"),
+    );
+    let rest =
+        |whole: Vec<f64>, part: &[f64]| whole.iter().zip(part).map(|(whole, part)| (whole - part).max(0.0)).collect();
+    let weights = worker_weights(&timeline.totals(timeline.span()).threads());
+    let accounts: Vec<_> = timeline.job_accounts(grid, &weights).into_iter().map(Option::unwrap_or_default).collect();
+    let whole = timeline.series_of(grid, &[Id::JOB, Id::MACHINE]);
+    let mut charts = vec![
+        chart("CPU".to_owned(), by_state(&accounts), 1.0, cpus),
+        chart("Whole machine".to_owned(), vec![("running", known(whole.rates(Id::MACHINE, Metric::Cpu)))], 1.0, cpus),
+        chart("Memory".to_owned(), vec![("used", known(whole.values(Id::JOB, Metric::Memory, Stat::max)))], 1.0, bytes),
+    ];
+    for device in timeline.devices() {
+        let window =
+            timeline.series_of(grid, &[device.device_id(), device.gpu_id()].into_iter().flatten().collect::<Vec<_>>());
+        let level = |id, metric| known(window.values(id, metric, Stat::max));
+        let (busy, memory) = match (device.device_id(), device.gpu_id()) {
+            (Some(id), _) => {
+                let (kernels, used) = (known(window.rates(id, Metric::KernelBusy)), level(id, Metric::PoolUsed));
+                let (copies, spare) = (
+                    rest(known(window.rates(id, Metric::Busy)), &kernels),
+                    rest(level(id, Metric::PoolReserved), &used),
+                );
+                (vec![("kernels", kernels), ("copies", copies)], vec![("used", used), ("reserved", spare)])
+            }
+            (None, gpu) => {
+                let gpu = gpu.unwrap_or_default();
+                let busy = known(window.values(gpu, Metric::Utilization, |stat| Some(stat.mean()? / WHOLE as f64)));
+                (vec![("kernels", busy)], vec![("used", level(gpu, Metric::Memory))])
+            }
+        };
+        charts.extend([
+            chart(device.label(), busy, 1.0, units::percent),
+            chart(format!("{} memory", device.label()), memory, 1.0, bytes),
+        ]);
+    }
+    charts.retain(|chart| !chart.layers.is_empty());
+    charts
+}
+
+/// The busiest threads, with the rest together in the last row.
+fn lanes(timeline: &Timeline, grid: Grid) -> Vec<Lane> {
+    let totals = timeline.totals(timeline.span());
+    let mut threads = totals.threads();
+    threads.sort_by(|a, b| b.account.running.total_cmp(&a.account.running));
+    let listed = if threads.len() > HEAT_ROWS { HEAT_ROWS - 1 } else { threads.len() };
+    threads[..listed].sort_by_key(|totals| crate::model::text::split_number(&totals.thread.name));
+    let rows: rustc_hash::FxHashMap<_, _> =
+        threads.iter().enumerate().map(|(index, totals)| (totals.id, Id(index.min(listed) as u32))).collect();
+    let window = timeline.window(grid, |key| {
+        Some((rows.get(&key.subject).filter(|_| Account::counts(key.metric))?.key(key.metric), 1.0))
+    });
+    let lane = |index: usize| {
+        let shares: Vec<_> = Account::columns(&window, Id(index as u32))
+            .iter()
+            .map(|account| account.scaled(1.0 / account.total().max(1.0)))
+            .collect();
+        let name = if index < listed {
+            printable(&threads[index].thread.name).into_owned()
+        } else {
+            format!("{} more", units::count((threads.len() - listed) as f64))
+        };
+        Lane { name, layers: stack(by_state(&shares), 1.0) }
+    };
+    (0..threads.len().min(HEAT_ROWS)).map(lane).collect()
+}
