@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::conclusions::time;
 use super::summary::Summary;
 use super::table;
-use crate::model::text::printable;
+use crate::model::text::{printable, shorten};
 use crate::model::{Id, Metric, SECOND, units};
 use crate::timeline::{Account, Grid, KernelTotals, Timeline, median, worker_weights};
 
@@ -277,7 +277,7 @@ impl Display for Comparison {
     fn fmt(&self, out: &mut Formatter) -> std::fmt::Result {
         for (letter, side) in [("A", &self.a), ("B", &self.b)] {
             let ending = if side.ran_to_end { "" } else { " (the recording ended before the job)" };
-            writeln!(out, "{letter}: {} on {}{ending}", printable(&side.title), printable(&side.host))?;
+            writeln!(out, "{letter}: {} on {}{ending}", shorten(&side.title, 100), printable(&side.host))?;
             side.findings.iter().take(2).try_for_each(|finding| writeln!(out, "   {}", printable(finding)))?;
         }
         let percent = self.run_time_s.change_percent.unwrap_or(0.0).abs();

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use askama::Template;
 
 use super::summary::Summary;
-use crate::model::text::printable;
+use crate::model::text::{printable, split_number};
 use crate::model::units::{self, bytes};
 use crate::model::{Id, Metric, WHOLE};
 use crate::timeline::{Account, Grid, Stat, Timeline, worker_weights};
@@ -42,6 +42,7 @@ struct Page<'a> {
     details: String,
     charts: Vec<Chart>,
     lanes: Vec<Lane>,
+    states: Vec<&'static str>,
     /// Each with its distance from the left, in percent.
     ticks: Vec<(f64, String)>,
     onsets: Vec<(f64, usize)>,
@@ -64,6 +65,7 @@ pub fn html(timeline: &Timeline, summary: &Summary) -> askama::Result<String> {
             .zip(&summary.findings)
             .map(|(number, finding)| (place((finding.start_s * 1e9) as u64), number))
             .collect(),
+        states: Account::default().states().map(|(name, _)| name).collect(),
         summary,
     };
     page.render()
@@ -148,7 +150,8 @@ fn lanes(timeline: &Timeline, grid: Grid) -> Vec<Lane> {
     let mut threads = totals.threads();
     threads.sort_by(|a, b| b.account.running.total_cmp(&a.account.running));
     let listed = if threads.len() > HEAT_ROWS { HEAT_ROWS - 1 } else { threads.len() };
-    threads[..listed].sort_by_key(|totals| crate::model::text::split_number(&totals.thread.name));
+    let workers = worker_weights(&threads);
+    threads[..listed].sort_by_key(|totals| (!workers.contains_key(&totals.id), split_number(&totals.thread.name)));
     let rows: rustc_hash::FxHashMap<_, _> =
         threads.iter().enumerate().map(|(index, totals)| (totals.id, Id(index.min(listed) as u32))).collect();
     let window = timeline.window(grid, |key| {

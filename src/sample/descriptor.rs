@@ -69,10 +69,23 @@ pub fn of_select(process: &Path, count: u64, sets: [u64; 2]) -> Option<Wait> {
     foremost(process, (0..count).filter(|&bit| sets.iter().any(|set| set[bit as usize / 8] >> (bit % 8) & 1 == 1)))
 }
 
+/// An event loop that watches nothing but its own means of waking is waiting for its next timer.
 pub fn of_epoll(process: &Path, descriptor: u64) -> Option<Wait> {
     let mut buffer = [0; 4096];
     let lines = read_once(&process.join(format!("fdinfo/{descriptor}")), &mut buffer)?.split(|&byte| byte == b'\n');
-    foremost(process, lines.filter_map(|line| parse(words(line.strip_prefix(b"tfd:")?).next()?)))
+    let watched: Vec<u64> = lines.filter_map(|line| parse(words(line.strip_prefix(b"tfd:")?).next()?)).collect();
+    let is_outside =
+        |&descriptor: &u64| kind(process, descriptor) != Some(Wait::Pipe) || !has_both_ends(process, descriptor);
+    (!watched.is_empty()).then(|| foremost(process, watched.into_iter().filter(is_outside)).unwrap_or(Wait::Timer))
+}
+
+/// The ends of a pipe or socket pair are made together, with the next descriptor and the same or next inode.
+fn has_both_ends(process: &Path, descriptor: u64) -> bool {
+    let inode = |descriptor: u64| {
+        let target = std::fs::read_link(process.join(format!("fd/{descriptor}"))).ok()?;
+        target.to_str()?.split_once(":[")?.1.trim_end_matches(']').parse::<u64>().ok()
+    };
+    inode(descriptor).zip(inode(descriptor + 1)).is_some_and(|(one, other)| one.abs_diff(other) <= 1)
 }
 
 /// For a wait whose call is hidden: the kind of all that the process has opened, if that is one kind.

@@ -48,7 +48,7 @@ pub fn verdict(view: &View, row: Rect, buffer: &mut Buffer) {
             if end < 2 * SECOND { "Too early to tell." } else { "No drop-off, and nothing that holds the job back." };
         return put(buffer, row, text, view.theme.quiet());
     };
-    let more = if view.findings.len() > 1 { format!(" +{} (0) ", view.findings.len() - 1) } else { " (0) ".to_owned() };
+    let more = if view.findings.len() > 1 { format!(" +{} more ", view.findings.len() - 1) } else { String::new() };
     put_right(buffer, row, &more, view.theme.quiet());
     let row = Rect { width: row.width.saturating_sub(more.len() as u16), ..row };
     put_start(

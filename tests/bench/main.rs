@@ -7,7 +7,7 @@ mod observing;
 #[path = "../e2e/support/mod.rs"]
 mod support;
 
-const PARTS: [(&str, fn()); 8] = [
+const PARTS: [(&str, fn()); 9] = [
     ("first-frame", kernels::first_frame),
     ("kernel-cost", kernels::cost_of_recording),
     ("kernel-rate", kernels::rate),
@@ -15,6 +15,7 @@ const PARTS: [(&str, fn()); 8] = [
     ("watch", observing::the_goal),
     ("watch-sizes", observing::other_sizes),
     ("overview", observing::overview),
+    ("verdict", observing::verdict),
     ("long-recording", long_recording::measure),
 ];
 

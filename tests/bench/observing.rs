@@ -117,3 +117,19 @@ pub fn overview() {
     );
     children.into_iter().for_each(|child| signal(child, libc::SIGKILL));
 }
+
+pub fn verdict() {
+    let delays = [2.0, 2.2, 2.4, 2.6, 2.8].map(|onset| {
+        let (sandbox, began) = (Sandbox::new(), Instant::now());
+        Terminal::open(sandbox.dropoff(&format!("watch -- {} lock 2 {onset} 1", program("planted"))), 160, 48)
+            .wait_for("take turns");
+        let delay = began.elapsed().as_secs_f64() - onset;
+        std::thread::sleep(Duration::from_secs(6).saturating_sub(began.elapsed()));
+        delay
+    });
+    println!(
+        "a sudden drop is on the screen after {:.1} s, at worst {:.1} s",
+        median(delays),
+        delays.into_iter().fold(0.0, f64::max)
+    );
+}

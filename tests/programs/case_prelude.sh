@@ -12,3 +12,8 @@ hog() {
     for _ in $(seq "$1"); do timeout "$2" sha256sum /dev/zero & done
     wait
 }
+app() { python3 "$PROGRAMS/applications.py" "$@"; }
+service() { java -cp "$CLASSES" Service "$@"; }
+omp() { OMP_WAIT_POLICY=passive OMP_NUM_THREADS=$1 "$OPENMP" "${@:2}"; }
+squeeze() { timeout "$1" xz -T"$2" -1 </dev/urandom >/dev/null || true; }
+first_cpu() { grep -oP 'Cpus_allowed_list:\s*\K\d+' /proc/self/status; }

@@ -4,7 +4,9 @@ use super::{HeldBack, waiting};
 use crate::diagnose::finding::{Cause, Reason, amount};
 use crate::diagnose::names;
 use crate::diagnose::shift::{Actor, Shift, Sink, culprits, total, wake_in_vain};
-use crate::diagnose::thresholds::{AT_LIMIT, HARDLY, HAS_A_PART, HELD_BACK, MOSTLY, ONE_AT_A_TIME, UNSEEN_TURNS};
+use crate::diagnose::thresholds::{
+    AT_LIMIT, HARDLY, HAS_A_PART, HELD_BACK, MOSTLY, ONE_AT_A_TIME, TAKING_PART, UNSEEN_TURNS,
+};
 use crate::model::units::percent;
 use crate::model::{Id, Metric, Wait};
 use crate::timeline::Grid;
@@ -28,7 +30,7 @@ fn reason(waiters: &[&Actor], is_one_at_a_time: bool) -> Reason {
             (["waits and is never woken", "wait and are never woken"], DEADLOCK_ADVICE)
         }
         [_, _, ..] if is_one_at_a_time => (["", "take turns, and only one runs at a time"], ADVICE),
-        _ => (["waits on a lock or barrier", "wait on a lock or barrier"], ADVICE),
+        _ => (["waits on a lock, barrier or condition", "wait on a lock, barrier or condition"], ADVICE),
     };
     let running = total(waiters, |waiter| waiter.after.account.running);
     let evidence = format!(
@@ -94,6 +96,15 @@ pub fn explain(shift: &Shift) -> Option<Reason> {
         reason.because =
             format!("{} on conditions, with nobody running in their place", names::doing(&waiters, "waits", "wait"));
         return Some(reason);
+    }
+    if unblocked(&workers) < MOSTLY {
+        let is_awake = |actor: &Actor| {
+            !actor.is_worker && actor.after.wakeups >= TAKING_PART.0 && actor.after.wait(Wait::Lock) < HARDLY
+        };
+        let others = Some(shift.those(is_awake)).filter(|others| !others.is_empty());
+        let hint = others
+            .map(|others| format!("No worker holds it for long. They may be waiting for {}.", names::of(&others)));
+        return Some(reason(&waiters, false).shown_by(hint));
     }
     Some(reason(&waiters, is_one_at_a_time))
 }

@@ -82,9 +82,13 @@ pub fn upstream(shift: &Shift) -> Option<Reason> {
     if symptom == Wait::Lock && (wake_in_vain(&waiters) || is_cpu_bound) {
         return None;
     }
-    // A slow writer that merely sleeps between writes is the pipe's own story.
-    let waits =
-        OWN_WAITS.into_iter().filter(|&wait| symptom == Wait::Lock || matches!(wait, Wait::Disk | Wait::Network));
+    // A writer that only ever slept between writes is the pipe's own story. One that lost real work to sleeps is not.
+    let is_root = |&wait: &Wait| {
+        symptom == Wait::Lock
+            || matches!(wait, Wait::Disk | Wait::Network)
+            || (wait == Wait::Timer && shift.share(Sink::Waiting(wait)) >= HAS_A_PART)
+    };
+    let waits = OWN_WAITS.into_iter().filter(is_root);
     let (wait, slow) = waits
         .map(|wait| (wait, slowed_by(shift, wait)))
         .filter(|(_, slow)| !slow.iter().all(is_waiter))

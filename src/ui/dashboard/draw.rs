@@ -155,6 +155,7 @@ impl Dashboard {
             let hints = [
                 (!self.filter.is_empty(), ("Esc", filter.as_str())),
                 (self.is_enlarged || self.opened_thread.is_some() || self.opened_finding.is_some(), ("Esc", "back")),
+                (!self.findings.is_empty() && self.focus() != Panel::Findings, ("0", "findings")),
                 (is_overview, ("Enter", "watch")),
                 (is_overview, ("w", "save")),
                 (

@@ -42,6 +42,10 @@ pub fn program(name: &str) -> String {
     compile("cc", &format!("tests/programs/{name}.c"), name, &[])
 }
 
+pub fn openmp_program() -> String {
+    compile("cc", "tests/programs/stencil.c", "stencil", &["-fopenmp"])
+}
+
 pub fn rust_program() -> PathBuf {
     once("planted", "rust", |output| {
         let mut command = Command::new("rustc");
@@ -53,7 +57,10 @@ pub fn rust_program() -> PathBuf {
 pub fn java_classes() -> PathBuf {
     once("classes", "java", |output| {
         let mut command = Command::new("javac");
-        command.arg("-d").arg(output).arg(project_file("tests/programs/Planted.java"));
+        command
+            .arg("-d")
+            .arg(output)
+            .args(["Planted.java", "Service.java"].map(|name| project_file("tests/programs").join(name)));
         command
     })
 }

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
-use super::build::{java_classes, program, rust_program};
+use super::build::{java_classes, openmp_program, program, rust_program};
 use super::{Json, Running, Sandbox, as_root, project_file, succeed};
 
 pub const HEALTHY: &str = "none";
@@ -61,6 +61,7 @@ impl Case {
             command
                 .env("PROGRAMS", &programs)
                 .env("C", program("planted"))
+                .env("OPENMP", openmp_program())
                 .env("RUST", rust_program())
                 .env("CLASSES", java_classes())
                 .env("ROOT", as_root());
