@@ -25,7 +25,11 @@ KERNEL random_normal(ARGUMENTS) {
     out[i] = scale * radius * cosf(6.2831853f * unit_random(i, ~seed));
 }
 
+// These two stride through the array, so that any number of groups can do all of it.
 KERNEL vector_add(ARGUMENTS) {
-    const unsigned i = ITEM;
-    if (i < n) out[i] = a[i] + b[i];
+    for (size_t i = ITEM; i < n; i += ITEMS) out[i] = a[i] + b[i];
+}
+
+KERNEL vector_copy(ARGUMENTS) {
+    for (size_t i = ITEM; i < n; i += ITEMS) out[i] = a[i];
 }

@@ -39,6 +39,8 @@ pub fn doctor(with_self_test: bool) -> anyhow::Result<ExitCode> {
     super::print("\nDevices for profiles\n")?;
     let cuda = within_patience(|| device::cuda_devices().map_err(|why| why.to_string()));
     let mut devices = cuda.inspect_err(|why| drop(line("no", "cuda", why))).unwrap_or_default();
+    let opencl = within_patience(|| device::opencl_devices().map_err(|why| why.to_string()));
+    devices.extend(opencl.inspect_err(|why| drop(line("no", "opencl", why))).unwrap_or_default());
     devices.push(device::host_device());
     let label = |about: &crate::model::Device| {
         if about.index == about.backend { about.backend.clone() } else { format!("{} {}", about.backend, about.index) }
@@ -65,7 +67,7 @@ pub fn doctor(with_self_test: bool) -> anyhow::Result<ExitCode> {
         self_test::run(&**device)
             .into_iter()
             .try_for_each(|check| report(&check.name, check.result.map_err(|why| why.to_string())))?;
-        if let Some(uuid) = about.uuid.filter(|_| !gpus.is_empty()) {
+        if let Some(uuid) = about.uuid.filter(|uuid| uuid.starts_with("GPU-") && !gpus.is_empty()) {
             let same = gpus.iter().find(|report| report.gpu.uuid.ends_with(uuid.trim_start_matches("GPU-")));
             report(
                 "identity",

@@ -23,9 +23,9 @@ pub fn run(arguments: &Run) -> anyhow::Result<ExitCode> {
     let (title, settings, backend) = (profile.name.clone(), arguments.settings.clone(), arguments.device);
     sample::reserve_descriptors();
     let (sender, preparation) = crossbeam_channel::bounded(1);
-    std::thread::Builder::new().name("dropoff-devices".to_owned()).spawn(move || {
-        drop(sender.send(prepare(&profile, &settings, |wanted| crate::device::find(backend, wanted))))
-    })?;
+    std::thread::Builder::new()
+        .name("dropoff-devices".to_owned())
+        .spawn(move || drop(sender.send(prepare(&profile, &settings, backend, crate::device::find))))?;
     let patience = if options.wants_dashboard() { FIRST_FRAME_PATIENCE } else { Duration::MAX };
     let prepared = preparation.recv_timeout(patience).ok().transpose()?;
 

@@ -38,16 +38,20 @@ pub fn threads(sampler: &mut Sampler, pace: &Pace, samples: Sender<Sample>, on_j
 }
 
 pub fn gpus(sampler: &mut GpuSampler, pace: &Pace, readings: &Sender<Batch>) {
-    let nvml = match gpu::start() {
-        Ok(nvml) => nvml,
-        Err(why_not) => return drop(readings.send(sampler.give_up(&why_not))),
-    };
-    let (mut gpus, mut sampled_at) = (gpu::list(&nvml), pace.clock.now());
+    let nvml = gpu::start();
+    if let Err(why_not) = &nvml {
+        let (first, has_others) = sampler.give_up(why_not);
+        if readings.send(first).is_err() || !has_others {
+            return;
+        }
+    }
+    let list = || nvml.as_ref().map_or(Vec::new(), gpu::list);
+    let (mut gpus, mut sampled_at) = (list(), pace.clock.now());
     loop {
         let now = pace.clock.now();
         // Handles go stale when the machine is suspended.
         if now - std::mem::replace(&mut sampled_at, now) > longest_tick(pace.interval) {
-            gpus = gpu::list(&nvml);
+            gpus = list();
         }
         let is_unheard = !readings.is_full() && readings.send(sampler.sample(&gpus, now)).is_err();
         if is_unheard || !pace.wait() {

@@ -1,8 +1,12 @@
 //! Things that run kernels: one trait, its back ends, and the pooling and timing built on it.
 
+mod blocks;
 mod cuda;
 mod host;
 mod kernel;
+mod occupancy;
+mod opencl;
+mod polling;
 mod pool;
 pub mod self_test;
 mod timed;
@@ -10,7 +14,9 @@ mod timed;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use kernel::{Kernel, Launch, Sizes};
+pub use host::multiply_add_on_this_core;
+pub use kernel::{Argument, Code, Function, Kernel, Language, Launch, OwnKernel, OwnLaunch, Shape, Sizes};
+pub use occupancy::{Binding, Limits, Occupancy, UnitLimits, tail_idle};
 pub use pool::{Allocation, Pool};
 pub use timed::{Observer, TimedStream};
 
@@ -24,6 +30,9 @@ pub enum Error {
     Unavailable(String),
     #[error("{0}")]
     Failed(String),
+    /// The code or its launch is at fault, and nothing was run.
+    #[error("{0}")]
+    Refused(String),
     #[error("the device is lost ({0}); only a new process can use it again")]
     Lost(String),
     #[error("stopped")]
@@ -55,22 +64,45 @@ pub struct PoolUsage {
     pub reserved: u64,
 }
 
+/// The host's end of a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostMemory {
+    /// Locked in place, so that the device can reach it by itself.
+    Pinned,
+    /// Ordinary memory, which a driver has to copy through a buffer of its own.
+    Pageable,
+}
+
 /// Work that a stream does in order, after the call that submits it has returned.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub enum Operation {
     Kernel(Launch),
+    Own(Box<OwnLaunch>),
     /// Fills a buffer from host memory.
-    Upload(Buffer),
+    Upload(Buffer, HostMemory),
     /// Copies a buffer to host memory.
-    Download(Buffer),
+    Download(Buffer, HostMemory),
     Memset(Buffer),
 }
 
 pub trait Device: Send + Sync {
     fn describe(&self) -> model::Device;
 
+    fn limits(&self) -> Result<Limits>;
+
     /// Bytes that could be allocated now.
     fn free_memory(&self) -> Result<u64>;
+
+    /// Compiles and loads code, once however often it is asked for.
+    fn load(&self, code: &Code) -> Result<Function>;
+
+    /// How many groups of a launch one unit holds, where the driver can say.
+    fn groups_per_unit(&self, _function: &Function, _shape: &Shape) -> Option<u32> {
+        None
+    }
+
+    /// A part of this device with at least so many units, if it can be divided. It is for one thread.
+    fn limited(&self, units: u32) -> Result<Option<Arc<dyn Device>>>;
 
     /// A stream for the calling thread, whose times are on `clock`.
     fn stream(&self, name: &str, clock: Clock) -> Result<Box<dyn Stream>>;
@@ -103,10 +135,12 @@ pub trait Stream {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Backend {
-    /// CUDA if there is a usable GPU, else host
+    /// CUDA, else an OpenCL GPU, else host
     Auto,
     /// NVIDIA GPUs
     Cuda,
+    /// Any OpenCL device, GPUs first
+    Opencl,
     /// CPU threads behind an asynchronous queue
     Host,
 }
@@ -122,25 +156,57 @@ pub fn cuda_devices() -> Result<Vec<Arc<dyn Device>>> {
     cuda::devices()
 }
 
+pub fn opencl_devices() -> Result<Vec<Arc<dyn Device>>> {
+    opencl::devices()
+}
+
 pub fn host_device() -> Arc<dyn Device> {
     Arc::new(host::Host::new())
 }
 
 /// Starts up to `wanted` devices, passing over those that cannot be used.
 pub fn find(backend: Backend, wanted: usize) -> Result<Found> {
-    let gpus = || {
+    let start = |all: Vec<Arc<dyn Device>>| {
         let mut refusal = None;
-        let starts = |gpu: &Arc<dyn Device>| gpu.free_memory().map_err(|why| refusal = Some(why)).is_ok();
-        let usable: Vec<_> = cuda_devices()?.into_iter().filter(starts).take(wanted).collect();
+        let starts = |device: &Arc<dyn Device>| device.free_memory().map_err(|why| refusal = Some(why)).is_ok();
+        let usable: Vec<_> = all.into_iter().filter(starts).take(wanted).collect();
         refusal.filter(|_| usable.is_empty()).map_or(Ok(usable), Err)
     };
-    let (devices, reason) = match backend {
-        Backend::Host => (vec![host_device()], "chosen with --device".to_owned()),
-        Backend::Cuda => (gpus()?, "chosen with --device".to_owned()),
-        Backend::Auto => gpus().map_or_else(
-            |why_not| (vec![host_device()], why_not.to_string()),
-            |gpus| (gpus, "a CUDA GPU was found".to_owned()),
-        ),
-    };
-    Ok(Found { devices, reason })
+    let opencl =
+        || opencl_devices().map(|all| all.into_iter().partition::<Vec<_>, _>(|device| device.describe().is_cpu));
+    let chosen = |devices| Found { devices, reason: "it was asked for".to_owned() };
+    match backend {
+        Backend::Host => Ok(chosen(vec![host_device()])),
+        Backend::Cuda => cuda_devices().and_then(start).map(chosen),
+        Backend::Opencl => {
+            opencl().and_then(|(cpus, gpus)| start(if gpus.is_empty() { cpus } else { gpus })).map(chosen)
+        }
+        Backend::Auto => Ok(match cuda_devices().and_then(start) {
+            Ok(devices) => Found { devices, reason: "a CUDA GPU was found".to_owned() },
+            Err(why_not) => {
+                let gpus = opencl().and_then(|(_, gpus)| start(gpus)).ok().filter(|gpus| !gpus.is_empty());
+                Found { devices: gpus.unwrap_or_else(|| vec![host_device()]), reason: why_not.to_string() }
+            }
+        }),
+    }
+}
+
+impl Language {
+    pub fn backend(self) -> Backend {
+        if self == Language::OpenCl { Backend::Opencl } else { Backend::Cuda }
+    }
+}
+
+fn wrong_language(own: &OwnKernel) -> Error {
+    Error::Refused(format!(
+        "{} needs --device {}",
+        own.path,
+        if own.language == Language::OpenCl { "opencl" } else { "cuda" }
+    ))
+}
+
+/// As NVML writes it.
+fn nvidia_uuid(bytes: [u8; 16]) -> String {
+    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+    format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
 }

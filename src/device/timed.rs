@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Allocation, Buffer, Error, Kernel, Launch, Operation, Pool, PoolUsage, Result, Source, Stream};
+use super::{Allocation, Buffer, Error, Launch, Operation, Pool, PoolUsage, Result, Shape, Source, Stream};
 use crate::model::{Clock, MILLISECOND, Nanos, Span};
 
 /// Finished operations are collected this often while launches go on.
@@ -78,14 +78,15 @@ impl<O: Observer> TimedStream<O> {
         Ok(())
     }
 
-    /// Runs each kernel once on scratch memory, so that first-use costs fall outside the trials.
-    pub fn warm_up(&mut self, kernels: Vec<(Kernel, O::Label)>, observer: &mut O) -> Result<()> {
+    /// Runs each kernel once on scratch memory, with groups of its own size, so that first-use costs fall outside the trials.
+    pub fn warm_up(&mut self, launches: Vec<(Launch, O::Label)>, observer: &mut O) -> Result<()> {
         const SIZE: u32 = 64;
         let mut scratch = || self.stream.allocate(u64::from(2 * SIZE * SIZE * 4), Source::Raw);
         let (out, input) = (scratch()?, scratch()?);
-        for (kernel, label) in kernels {
+        for (launch, label) in launches {
+            let shape = Shape { groups: [1; 3], ..launch.shape };
             self.launch(
-                Operation::Kernel(Launch { kernel, out, inputs: [input; 2], n: SIZE, seed: 0, scale: 1.0 }),
+                Operation::Kernel(Launch { shape, out, inputs: [input; 2], n: SIZE, seed: 1, ..launch }),
                 label,
                 observer,
             )?;

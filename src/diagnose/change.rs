@@ -3,7 +3,7 @@
 
 use super::thresholds::{CHANGE_PENALTY, LEAST_NOISE};
 use crate::model::Span;
-use crate::timeline::median;
+use crate::model::statistics::median;
 
 /// A value over a span: one column, or the mean of many.
 #[derive(Clone, Copy, Debug, PartialEq)]

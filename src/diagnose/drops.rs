@@ -4,8 +4,8 @@
 use super::change::{Stretch, partition};
 use super::finding::at;
 use super::thresholds::*;
+use crate::model::statistics::median;
 use crate::model::{Nanos, Span, seconds, units};
-use crate::timeline::median;
 
 /// Spans that are compared on each side of a drop. More would add cost and no knowledge.
 const MOST_SPANS: usize = 6;

@@ -34,6 +34,7 @@ pub enum Cause {
     QueueFull,
     GpuThrottle,
     GpuShared,
+    TailWave,
     WarmUp,
     Unexplained,
 }

@@ -15,7 +15,7 @@ mod thresholds;
 
 pub use finding::{Cause, Contrast, Culprit, Finding};
 
-use crate::model::Mode;
+use crate::model::{Mode, Nanos, Point};
 use crate::timeline::Timeline;
 use run::Run;
 
@@ -27,6 +27,11 @@ pub fn findings(timeline: &Timeline) -> Vec<Finding> {
     let run = Run::new(timeline);
     let mut all = rules::cpu(&run);
     rules::devices(&run, &mut all);
+    // From one point of a sweep to the next the work itself changes, so a change there is no drop.
+    let points = timeline.all::<Point>();
+    let is_at_a_seam =
+        |at: Nanos| points.iter().any(|(_, point)| point.index > 0 && point.span.start.abs_diff(at) <= thresholds::DIP);
+    all.retain(|finding| finding.contrast.is_none() || !is_at_a_seam(finding.span.start));
     all.extend(rules::growth(&run));
     all.sort_by(|a, b| b.lost.total_cmp(&a.lost));
     let mut merged: Vec<Finding> = Vec::new();

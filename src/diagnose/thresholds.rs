@@ -121,3 +121,5 @@ pub const HUNG: (f64, f64, f64) = (0.95, 0.015, 0.45);
 pub const HUNG_FOR: (Nanos, Nanos) = (2 * SECOND, 30 * SECOND);
 /// Another process shares a GPU from this utilization up.
 pub const SHARED: f64 = 0.2;
+/// Short last waves matter from this share of kernel time up: one group over five full waves.
+pub const TAIL_IDLE: f64 = 0.15;

@@ -134,6 +134,7 @@ metrics! {
     122 QueueDelay "kernel.queue_delay" Nanoseconds Sum "Time from the launch call's return to the start on the device"
     123 DeviceTime "kernel.device_time" Nanoseconds Sum "Synchronised time on the device"
     124 CopiedBytes "kernel.bytes" Bytes Sum "Bytes copied"
+    125 TailIdle "kernel.tail_idle" Nanoseconds Sum "Device time that a short last wave of groups left unused"
 }
 
 impl Metric {

@@ -5,6 +5,7 @@ mod histogram;
 mod mark;
 mod metric;
 mod reading;
+pub mod statistics;
 mod subject;
 pub mod text;
 mod time;

@@ -30,6 +30,8 @@ pub struct Completion {
     /// The launch call, as timed by the thread that made it.
     pub launch: Span,
     pub bytes: u64,
+    /// The share of its time in which a short last wave left units idle.
+    pub tail_idle: f32,
 }
 
 #[derive(Clone, Debug)]

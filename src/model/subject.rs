@@ -38,6 +38,7 @@ pub enum Subject {
     Device(Device),
     Stream(Stream),
     Kernel(Kernel),
+    Point(Point),
     Trial(Trial),
     #[serde(other)]
     Other,
@@ -64,7 +65,7 @@ macro_rules! kinds {
     )*};
 }
 
-kinds!(Job Machine Outcome Note Core Process Thread Gpu GpuUser Device Stream Kernel Trial);
+kinds!(Job Machine Outcome Note Core Process Thread Gpu GpuUser Device Stream Kernel Point Trial);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -158,6 +159,8 @@ pub struct Gpu {
     pub uuid: String,
     pub name: String,
     pub lost_at: Option<Nanos>,
+    /// The kernel's driver, for a GPU that is read through DRM and not NVML.
+    pub drm_driver: Option<String>,
 }
 
 /// One process's use of one GPU.
@@ -178,6 +181,7 @@ pub struct Device {
     pub index: String,
     pub name: String,
     pub backend: String,
+    pub is_cpu: bool,
     /// Joins this to a [`Gpu`], whose index may differ.
     pub uuid: Option<String>,
     pub memory: Option<u64>,
@@ -213,21 +217,86 @@ pub enum Work {
     Kernel,
 }
 
+/// Named values, in the order in which they were given.
+pub type Figures = serde_json::Map<String, serde_json::Value>;
+
+/// One combination of a profile's parameters.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Point {
+    pub index: u32,
+    /// How many the run has in all.
+    pub of: u32,
+    pub parameters: Figures,
+    /// The parameter along which points are compared, and the metric by which.
+    pub against: Option<String>,
+    pub plot: Option<String>,
+    /// What is known of the device and of the launch, apart from any timing.
+    pub facts: Figures,
+    /// Its workers start each trial together.
+    pub is_in_step: bool,
+    pub span: Span,
+    pub ending: Ending,
+}
+
+/// Why a point's trials ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    /// The noise fell under the goal.
+    Settled,
+    TimeLimit,
+    /// It had a set number of them.
+    Counted,
+    #[default]
+    #[serde(other)]
+    Unfinished,
+}
+
 /// One worker's pass over its steps.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Trial {
-    /// Which combination of parameters this belongs to.
+    /// The index of its point.
     pub point: u32,
-    pub parameters: serde_json::Map<String, serde_json::Value>,
     pub number: u32,
     pub worker: String,
     /// The time that the worker took to issue its steps: what a naive timer sees.
     pub launch: Nanos,
-    /// The time until the device finished them, without the wait for earlier trials.
-    pub elapsed: Nanos,
-    /// Floating-point operations that its kernels did.
-    pub flops: f64,
+    /// Until the device finished them, without the wait for earlier trials.
+    pub span: Span,
+    pub work: Effort,
     pub raw_allocations: u64,
     pub blocked_launches: u64,
+    /// What its steps measured for themselves.
+    pub figures: Figures,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Effort {
+    pub flops: f64,
+    /// Read and written by kernels.
+    pub bytes: f64,
+    /// Between the host and the device.
+    pub copied: f64,
+}
+
+impl Effort {
+    pub fn add(&mut self, more: Effort, times: f64) {
+        *self = Effort {
+            flops: self.flops + more.flops * times,
+            bytes: self.bytes + more.bytes * times,
+            copied: self.copied + more.copied * times,
+        };
+    }
+
+    /// Its rates over `time`, by the names that reports give them.
+    pub fn rates(self, time: Nanos) -> impl Iterator<Item = (&'static str, f64)> {
+        let amounts = [("gflops", self.flops), ("gb_per_s", self.bytes), ("copy_gb_per_s", self.copied)];
+        amounts
+            .into_iter()
+            .filter(|&(_, amount)| amount > 0.0)
+            .map(move |(name, amount)| (name, amount / time.max(1) as f64))
+    }
 }

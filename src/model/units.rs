@@ -76,3 +76,29 @@ pub fn round_lengths() -> impl Iterator<Item = Nanos> {
     fractions
         .chain(seconds.into_iter().chain((0..16).map(|doubling| 86_400 << doubling)).map(|seconds| seconds * SECOND))
 }
+
+/// A figure of a profile's results, in the unit that its name implies.
+pub fn figure(name: &str, value: f64) -> String {
+    match name {
+        _ if name.ends_with("_bytes") => bytes(value),
+        _ if name.ends_with("_s") && !name.ends_with("_per_s") => duration(value * 1e9),
+        _ if name.contains("share") || matches!(name, "efficiency" | "occupancy") => format!("{:.1}%", 100.0 * value),
+        "speedup" => format!("{value:.2}x"),
+        _ if value >= 1000.0 || value.fract() == 0.0 => count(value),
+        _ => significant(value),
+    }
+}
+
+/// What a table calls such a figure.
+pub fn figure_title(name: &str) -> String {
+    let name = name
+        .replace("elapsed_s", "time")
+        .replace("gb_per_s", "GB/s")
+        .replace("gflops", "GFLOP/s")
+        .replace("_per_s", "/s");
+    name.trim_end_matches("_s")
+        .trim_end_matches("_bytes")
+        .replace("share_of", "of")
+        .replace("speedup", "speed-up")
+        .replace('_', " ")
+}

@@ -94,7 +94,7 @@ impl Meter {
         self.spans_left = (self.spans_left + time.saturating_mul(SPANS_PER_SECOND) / SECOND).min(SPANS_PER_SECOND);
     }
 
-    pub fn count(&mut self, Completion { activity, launch, bytes }: Completion) {
+    pub fn count(&mut self, Completion { activity, launch, bytes, tail_idle }: Completion) {
         let (id, span) = (activity.kernel, activity.span);
         let mut add = |key: Key, amount: u64| *self.sums.entry(key).or_default() += amount;
         add(id.key(Metric::Launches), 1);
@@ -104,6 +104,9 @@ impl Meter {
         add(id.key(Metric::duration_bucket(Histogram::bucket_of(span.length()))), 1);
         if bytes > 0 {
             add(id.key(Metric::CopiedBytes), bytes);
+        }
+        if tail_idle > 0.0 {
+            add(id.key(Metric::TailIdle), (span.length() as f64 * f64::from(tail_idle)) as u64);
         }
         match self.spans_left.checked_sub(1) {
             Some(left) => (self.spans_left, _) = (left, self.out.0.push(Reading::Activity(activity))),

@@ -8,9 +8,10 @@ use serde::Serialize;
 use super::conclusions::time;
 use super::summary::Summary;
 use super::table;
+use crate::model::statistics::median;
 use crate::model::text::{printable, shorten};
 use crate::model::{Id, Metric, SECOND, units};
-use crate::timeline::{Account, Grid, KernelTotals, Timeline, median, worker_weights};
+use crate::timeline::{Account, Grid, KernelTotals, PointResult, Timeline, worker_weights};
 
 /// Standard errors on each side of a change: about 95%.
 const CONFIDENCE: f64 = 2.0;
@@ -32,13 +33,6 @@ struct Estimate {
 impl Estimate {
     fn new(value: f64, error: f64) -> Self {
         Self { value, error: error.hypot(LEAST_ERROR * value) }
-    }
-
-    /// The median of repeats, with an error that outliers do not sway.
-    fn of_repeats(values: Vec<f64>) -> Option<Self> {
-        let middle = median(values.clone())?;
-        let spread = 1.4826 * median(values.iter().map(|value| (value - middle).abs()).collect())?;
-        Some(Self::new(middle, 1.2533 * spread / (values.len() as f64).sqrt()))
     }
 }
 
@@ -227,18 +221,12 @@ fn states(timeline: &Timeline) -> Figures {
 }
 
 fn points(summary: &Summary) -> Figures {
-    let swept = super::conclusions::swept(&summary.points);
-    let point = |point: &super::summary::Point| {
-        let name = swept
-            .iter()
-            .map(|name| format!("{name}={}", super::conclusions::value_of(point, name)))
-            .collect::<Vec<_>>()
-            .join(" ");
-        let estimate = Estimate::of_repeats(point.each_trial.iter().map(|trial| trial.elapsed_s).collect())
-            .filter(|_| point.trials > 1)?;
-        Some((if name.is_empty() { "a trial".to_owned() } else { name }, estimate))
+    let swept = summary.results.swept();
+    let point = |point: &PointResult| {
+        let name = if swept.is_empty() { "a trial".to_owned() } else { point.settings(&swept) };
+        (name, Estimate::new(point.time.median, point.time.error))
     };
-    summary.points.iter().filter_map(point).collect()
+    summary.results.points.iter().filter(|point| point.times.len() > 1).map(point).collect()
 }
 
 fn kernels(timeline: &Timeline) -> Vec<(String, KernelTotals)> {

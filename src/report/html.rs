@@ -8,7 +8,7 @@ use super::summary::Summary;
 use crate::model::text::{printable, split_number};
 use crate::model::units::{self, bytes};
 use crate::model::{Id, Metric, WHOLE};
-use crate::timeline::{Account, Grid, Stat, Timeline, worker_weights};
+use crate::timeline::{Account, Grid, Results, Stat, Timeline, worker_weights};
 
 /// The drawings' own units: one a column, and this many from the floor to the top.
 const COLUMNS: usize = 360;
@@ -41,6 +41,9 @@ struct Page<'a> {
     heading: String,
     details: String,
     charts: Vec<Chart>,
+    /// Each point's settings, its plotted figure, and that in percent of the largest.
+    bars: Vec<(String, String, f64)>,
+    plotted: String,
     lanes: Vec<Lane>,
     states: Vec<&'static str>,
     /// Each with its distance from the left, in percent.
@@ -56,6 +59,8 @@ pub fn html(timeline: &Timeline, summary: &Summary) -> askama::Result<String> {
         heading: printable(&format!("{} {}", summary.mode.name(), summary.title)).into_owned(),
         details: summary.details(),
         charts: charts(timeline, grid),
+        bars: bars(&summary.results),
+        plotted: units::figure_title(summary.results.plotted()),
         lanes: lanes(timeline, Grid::over(grid.span(), HEAT_COLUMNS, grid.step)),
         ticks: (0..end * 19 / 20)
             .step_by(spacing as usize)
@@ -69,6 +74,19 @@ pub fn html(timeline: &Timeline, summary: &Summary) -> askama::Result<String> {
         summary,
     };
     page.render()
+}
+
+fn bars(results: &Results) -> Vec<(String, String, f64)> {
+    let (names, plotted, shares) = (results.swept(), results.plotted(), results.bars());
+    let bar = |index: usize| {
+        let point = &results.points[index];
+        (
+            point.settings(&names),
+            units::or_unknown(point.get(plotted), |value| units::figure(plotted, value)),
+            (shares[index] * 100.0).round(),
+        )
+    };
+    results.series().concat().into_iter().filter(|_| shares.len() > 1).map(bar).collect()
 }
 
 /// Stacks the series as outlines of steps, leaving out those that are empty.

@@ -2,7 +2,9 @@
 
 mod compare;
 mod conclusions;
+mod curves;
 mod html;
+mod results;
 mod summary;
 mod table;
 mod text;

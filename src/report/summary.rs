@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::diagnose::{self, Cause};
 use crate::model::{self, Id, Machine, MarkKind, Metric, Mode, Note, Process, WHOLE, Wait, Work, seconds};
-use crate::timeline::{Account, DeviceView, KernelTotals, ThreadTotals, Timeline, Totals};
+use crate::timeline::{Account, DeviceView, KernelTotals, PointResult, Results, ThreadTotals, Timeline, Totals};
 
 const SCHEMA: u32 = 1;
 
@@ -47,6 +47,8 @@ pub struct Summary {
     pub findings: Vec<Finding>,
     pub events: Vec<Event>,
     pub notes: Vec<String>,
+    #[serde(skip)]
+    pub results: Results,
 }
 
 #[derive(Serialize)]
@@ -110,6 +112,7 @@ pub struct Device {
     pub id: String,
     pub name: String,
     pub backend: String,
+    pub is_cpu: bool,
     pub uuid: Option<String>,
     pub reason: Option<String>,
     pub span_s: Option<f64>,
@@ -161,7 +164,12 @@ pub struct Point {
     pub trials: usize,
     pub launch_s: f64,
     pub elapsed_s: f64,
+    pub spread_s: f64,
+    pub noise_percent: Option<f64>,
+    pub ending: model::Ending,
+    pub outliers: usize,
     pub metrics: Map<String, Value>,
+    pub facts: Map<String, Value>,
     pub each_trial: Vec<Trial>,
 }
 
@@ -171,6 +179,7 @@ pub struct Trial {
     pub worker: String,
     pub launch_s: f64,
     pub elapsed_s: f64,
+    pub throttled: bool,
     pub raw_allocations: u64,
     pub blocked_launches: u64,
 }
@@ -239,7 +248,8 @@ impl Summary {
         let mut processes: Vec<_> = totals.each().map(|(id, about)| process(about, &Figures(&totals, id))).collect();
         processes.sort_by(|a, b| b.cpu_s.total_cmp(&a.cpu_s));
         let events = timeline.marks(timeline.span()).into_iter();
-        let mut summary = Self {
+        let results = timeline.results();
+        Self {
             schema: SCHEMA,
             mode: about.mode,
             started: jiff::Timestamp::from_millisecond(about.started_unix_ms)
@@ -285,16 +295,15 @@ impl Summary {
             kernels: kernels(|kernel| !kernel.warm_up && kernel.work == Work::Kernel),
             transfers: kernels(|kernel| !kernel.warm_up && kernel.work != Work::Kernel),
             warm_up: kernels(|kernel| kernel.warm_up),
-            points: timeline.points().iter().map(point).collect(),
-            conclusions: Vec::new(),
+            points: results.points.iter().map(point).collect(),
+            conclusions: super::conclusions::draw(&results),
             functions: Vec::new(),
             findings: diagnose::findings(timeline).into_iter().map(|found| finding(found, timeline)).collect(),
             events: events.map(|mark| Event { at_s: seconds(mark.at), kind: mark.kind, text: mark.text }).collect(),
             notes: timeline.all::<Note>().into_iter().map(|(_, note)| note.text).collect(),
             host,
-        };
-        summary.conclusions = super::conclusions::draw(&summary);
-        summary
+            results,
+        }
     }
 }
 
@@ -380,6 +389,7 @@ fn device(view: &DeviceView, totals: &Totals, operations: &[KernelTotals], host:
         id: view.index().to_owned(),
         name: view.name().to_owned(),
         backend: view.backend().to_owned(),
+        is_cpu: view.is_cpu(),
         uuid: view.gpu.as_ref().map(|(_, gpu)| gpu.uuid.clone()).or(about.and_then(|device| device.uuid.clone())),
         reason: about.map(|device| device.reason.clone()),
         span_s: about.and_then(|device| device.worked).map(|span| seconds(span.length())),
@@ -426,24 +436,27 @@ fn kernel(totals: &KernelTotals, devices: &[DeviceView]) -> Kernel {
     }
 }
 
-fn point(point: &crate::timeline::Point) -> Point {
-    let computing: Vec<_> = point.trials.iter().filter(|trial| trial.flops > 0.0).collect();
-    let gflops =
-        crate::timeline::median(computing.iter().map(|trial| trial.flops / trial.elapsed.max(1) as f64).collect());
+fn point(point: &PointResult) -> Point {
     let trial = |trial: &model::Trial| Trial {
         number: trial.number,
         worker: trial.worker.clone(),
         launch_s: seconds(trial.launch),
-        elapsed_s: seconds(trial.elapsed),
+        elapsed_s: seconds(trial.span.length()),
+        throttled: point.is_throttled(trial),
         raw_allocations: trial.raw_allocations,
         blocked_launches: trial.blocked_launches,
     };
     Point {
-        parameters: point.parameters().clone(),
-        trials: point.repeats(),
-        launch_s: point.median(|trial| seconds(trial.launch)),
-        elapsed_s: point.median(|trial| seconds(trial.elapsed)),
-        metrics: gflops.map(|gflops| ("gflops".to_owned(), gflops.into())).into_iter().collect(),
+        parameters: point.about.parameters.clone(),
+        trials: point.times.len(),
+        launch_s: point.launch_time(),
+        elapsed_s: point.time.median,
+        spread_s: point.time.spread,
+        noise_percent: (point.times.len() > 1).then(|| 100.0 * point.time.noise()),
+        ending: point.about.ending,
+        outliers: point.outliers(),
+        metrics: point.metrics.clone(),
+        facts: point.about.facts.clone(),
         each_trial: point.trials.iter().map(trial).collect(),
     }
 }

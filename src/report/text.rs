@@ -2,16 +2,15 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::conclusions::{swept, time, value_of};
+use super::conclusions::time;
 use super::summary::{Device, Summary};
-use super::table;
+use super::{results, table};
 use crate::model::text::{printable, shorten};
 use crate::model::units::{self, counted, or_unknown, percent, significant};
 use crate::model::{Mode, SECOND};
 
 const WIDTH: usize = 100;
 const ROWS: usize = 8;
-const TRIAL_ROWS: usize = 16;
 
 fn bytes(count: u64) -> String {
     units::bytes(count as f64)
@@ -141,16 +140,9 @@ impl Summary {
 
     fn devices(&self, out: &mut Formatter) -> Result {
         for device in &self.devices {
-            let reason = device
-                .reason
-                .as_ref()
-                .filter(|_| device.backend == "host")
-                .map_or(String::new(), |why| format!("; {why}"));
-            writeln!(
-                out,
-                "\n{}",
-                printable(&format!("{}: {}{reason}", device.label, device.name.trim_start_matches("CPU: ")))
-            )?;
+            let reason =
+                device.reason.as_ref().filter(|_| device.is_cpu).map_or(String::new(), |why| format!("; {why}"));
+            writeln!(out, "\n{}", printable(&format!("{}: {}{reason}", device.label, device.name)))?;
             device_lines(device)
                 .into_iter()
                 .filter(|line| !line.is_empty())
@@ -189,42 +181,14 @@ impl Summary {
     }
 
     fn trials(&self, out: &mut Formatter) -> Result {
-        let names = swept(&self.points);
-        let listed: usize = self.points.iter().map(|point| point.each_trial.len()).sum();
-        if names.is_empty() && self.points.iter().all(|point| point.trials == 1) && self.conclusions.is_empty() {
+        if self.points.len() <= 1 && self.points.iter().all(|point| point.trials == 1) && self.conclusions.is_empty() {
             return Ok(());
         }
-        let is_each = listed <= TRIAL_ROWS;
-        let titles =
-            [&names[..], &[if is_each { "trial" } else { "trials" }, "launch time", "synchronised", "GFLOP/s", "<"]]
-                .concat();
-        let mut rows = Vec::new();
-        for point in &self.points {
-            let row =
-                |cells: [String; 5]| names.iter().map(|name| value_of(point, name)).chain(cells).collect::<Vec<_>>();
-            for trial in point.each_trial.iter().filter(|_| is_each) {
-                let counts = [(trial.raw_allocations, "raw allocation"), (trial.blocked_launches, "blocked launch")];
-                let mut notes: Vec<_> = counts
-                    .iter()
-                    .filter(|(count, _)| *count > 0)
-                    .map(|&(count, what)| counted(count as usize, what))
-                    .collect();
-                notes.extend((point.each_trial.len() > point.trials).then(|| trial.worker.clone()));
-                rows.push(row([
-                    trial.number.to_string(),
-                    time(trial.launch_s),
-                    time(trial.elapsed_s),
-                    String::new(),
-                    notes.join(", "),
-                ]));
-            }
-            let gflops =
-                point.metrics.get("gflops").and_then(|value| value.as_f64()).map_or(String::new(), significant);
-            let label = if is_each { "median".to_owned() } else { point.trials.to_string() };
-            rows.push(row([label, time(point.launch_s), time(point.elapsed_s), gflops, String::new()]));
-        }
-        write!(out, "\nTrials\n{}", table(&titles, rows))?;
-        self.conclusions.iter().try_for_each(|conclusion| writeln!(out, "{}", printable(conclusion)))
+        results::trials(&self.results).map_or(Ok(()), |table| write!(out, "\nTrials\n{table}"))?;
+        write!(out, "\nResults\n{}", results::points(&self.results))?;
+        let filled =
+            |text: &String| textwrap::fill(&printable(text), textwrap::Options::new(WIDTH).subsequent_indent("  "));
+        self.conclusions.iter().try_for_each(|conclusion| writeln!(out, "{}", filled(conclusion)))
     }
 
     fn remarks(&self, out: &mut Formatter) -> Result {
@@ -266,7 +230,7 @@ fn device_lines(device: &Device) -> Vec<String> {
             device.busy_s.zip(device.span_s).map(|(busy, span)| {
                 format!("busy {} of {} ({})", time(busy), time(span), percent(busy / span.max(1e-9)))
             }),
-            (device.backend != "host").then(|| {
+            (!device.is_cpu).then(|| {
                 format!("utilization {}", or_unknown(device.mean_utilization_percent, |mean| percent(mean / 100.0)))
             }),
             device.mean_clock_mhz.map(|clock| format!("{clock:.0} MHz")),

@@ -26,11 +26,16 @@ impl DeviceView {
     }
 
     pub fn backend(&self) -> &str {
-        self.device.as_ref().map_or("nvml", |(_, device)| &device.backend)
+        let sampler = if self.gpu.as_ref().is_some_and(|(_, gpu)| gpu.drm_driver.is_some()) { "drm" } else { "nvml" };
+        self.device.as_ref().map_or(sampler, |(_, device)| &device.backend)
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        self.device.as_ref().is_some_and(|(_, device)| device.is_cpu)
     }
 
     pub fn label(&self) -> String {
-        if self.backend() == "host" { "host (CPU)".to_owned() } else { format!("GPU {}", self.index()) }
+        if self.is_cpu() { format!("{} (CPU)", self.backend()) } else { format!("GPU {}", self.index()) }
     }
 
     pub fn device_id(&self) -> Option<Id> {

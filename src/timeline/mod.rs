@@ -2,9 +2,9 @@
 
 mod account;
 mod devices;
+mod results;
 mod totals;
 mod tree;
-mod trials;
 mod window;
 
 use std::path::Path;
@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 pub use account::{Account, ThreadTotals, worker_weights};
 pub use devices::{DeviceView, KernelTotals};
+pub use results::{PointResult, Results};
 pub use totals::Totals;
-pub use trials::{Point, median};
 pub use window::{Grid, Stat, Window};
 
 use crate::model::{Activity, Id, Job, Key, Kind, Mark, Nanos, Outcome, Span};

@@ -13,8 +13,9 @@ use super::panels::{Heights, Panel};
 /// From this height up a frame has a bottom edge too.
 const ROOMY: u16 = 40;
 /// Which panels keep their place as the screen shrinks.
-const PRIORITY: [Panel; 10] = [
+const PRIORITY: [Panel; 11] = [
     Panel::Cpu,
+    Panel::Results,
     Panel::Threads,
     Panel::Devices,
     Panel::Kernels,
@@ -35,7 +36,7 @@ pub struct Arrangement {
 /// The width that a table needs, and its share of any more.
 fn widths(panel: Panel) -> (u16, u16) {
     match panel {
-        Panel::Kernels => (76, 2),
+        Panel::Kernels | Panel::Results => (76, 2),
         Panel::Processes => (56, 1),
         Panel::Findings => (50, 2),
         _ => (44, 1),

@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use super::theme::Theme;
 use crate::diagnose::Finding;
 use crate::model::{Id, Job, Nanos, Span};
-use crate::timeline::{DeviceView, Grid, Timeline, Totals, Window};
+use crate::timeline::{DeviceView, Grid, Results, Timeline, Totals, Window};
 
 pub struct View<'a> {
     pub timeline: &'a Timeline,
@@ -24,6 +24,7 @@ pub struct View<'a> {
     /// The width of the labels to the left of the time axis.
     pub gutter: u16,
     pub filter: &'a str,
+    pub results: &'a Results,
     pub findings: &'a [Finding],
     pub opened_finding: Option<&'a Finding>,
 }

@@ -1,9 +1,13 @@
 //! Profiles, and the workers that carry them out.
 
 mod cpu;
+mod experiments;
+mod fitting;
 mod gates;
 mod plan;
+mod preparing;
 pub mod profile;
+mod rounds;
 mod runner;
 mod tally;
 mod worker;
@@ -12,7 +16,8 @@ use std::sync::Arc;
 
 pub use gates::Stop;
 pub use plan::Plan;
-pub use runner::{Prepared, Runner, prepare};
+pub use preparing::{Prepared, prepare};
+pub use runner::Runner;
 
 use crate::device::Pool;
 use crate::model::{Batch, Completion, Id};

@@ -1,4 +1,4 @@
-//! Finds the devices, spreads a profile's workers over them, and runs its plans in turn.
+//! Spreads a profile's workers over its devices, and runs its plans in turn.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,56 +7,14 @@ use std::time::Duration;
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 
-use super::Report;
 use super::gates::{Barrier, Stop};
-use super::plan::{Group, Plan, PoolLimit};
-use super::profile::{self, Hardware, Profile};
+use super::plan::{Plan, PoolLimit, Trials};
+use super::rounds::Rounds;
 use super::tally::Tally;
 use super::worker::{Shared, Worker};
-use crate::device::{self, Device, Found, Pool};
-use crate::model::{self, Batch, Clock, Id, Kernel, MarkKind, Nanos, Stream, Trial, Work, units};
-
-/// A profile that fits the devices found.
-pub struct Prepared {
-    plans: Vec<Plan>,
-    found: Found,
-}
-
-/// Everything that can refuse a run. It may take seconds, since `find` starts as many devices as it is asked for.
-pub fn prepare(
-    profile: &Profile,
-    settings: &[String],
-    find: impl FnOnce(usize) -> device::Result<Found>,
-) -> anyhow::Result<Prepared> {
-    let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-    let plans = profile.plans(settings, Hardware { is_gpu: false, cpus, device_memory: None })?;
-    check_room(most(&plans, |group| group.host_bytes), device::host_device().free_memory()?, "memory")?;
-    let on_devices = most(&plans, |group| group.uses_device().into());
-    if on_devices == 0 {
-        return Ok(Prepared { plans, found: Found { devices: Vec::new(), reason: String::new() } });
-    }
-    let found = find(on_devices as usize)?;
-    let free = found.devices.iter().map(|device| device.free_memory()).collect::<Result<Vec<_>, _>>()?;
-    let is_gpu = found.devices.iter().any(|device| device.describe().backend != "host");
-    let plans = profile.plans(settings, Hardware { is_gpu, cpus, device_memory: free.iter().min().copied() })?;
-    check_room(most(&plans, |group| group.device_bytes), free.iter().sum(), "device memory")?;
-    Ok(Prepared { plans, found })
-}
-
-/// The most that all the workers of any one plan need together.
-fn most(plans: &[Plan], need: fn(&Group) -> u64) -> u64 {
-    let together = |plan: &Plan| {
-        plan.groups.iter().map(|group| need(group).saturating_mul(group.workers as u64)).fold(0, u64::saturating_add)
-    };
-    plans.iter().map(together).max().unwrap_or(0)
-}
-
-fn check_room(needed: u64, free: u64, what: &str) -> Result<(), profile::Error> {
-    let [shown, spare] = [needed, free].map(|bytes| units::bytes(bytes as f64));
-    let message =
-        format!("the workers need {shown} of {what} together, and {spare} is free; use fewer workers or smaller sizes");
-    if needed > free { Err(profile::Error(message)) } else { Ok(()) }
-}
+use super::{Prepared, Report};
+use crate::device::{self, Device, Pool};
+use crate::model::{self, Batch, Clock, Id, Kernel, MarkKind, Nanos, Point, Span, Stream, Trial, Work};
 
 /// A device, and what the recording calls the things on it.
 pub struct Site {
@@ -106,14 +64,42 @@ impl Runner {
         let sites: Vec<_> = found.devices.into_iter().map(site).collect();
         // It fails only if the recording has already been closed.
         let _ = self.reports.send(first);
-        let plans = plans.iter().enumerate().take_while(|_| !self.stop.is_requested());
+        let run = |(index, plan): (usize, &Plan)| {
+            let (id, start) = (Id::fresh(), self.clock.now());
+            let mut point = Point {
+                index: index as u32,
+                of: plans.len() as u32,
+                parameters: plan.parameters.clone(),
+                against: plan.against.clone(),
+                plot: plan.plot.clone(),
+                is_in_step: matches!(plan.trials, Trials::UntilSettled(_)),
+                span: Span::new(start, start),
+                ..Point::default()
+            };
+            self.describe(id, &point, false);
+            let failures = self.run_plan(plan, &mut point, &sites[..sites.len().min(plan.devices)]);
+            self.describe(id, &point, true);
+            failures
+        };
         plans
-            .map(|(point, plan)| self.run_plan(plan, point as u32, &sites))
+            .iter()
+            .enumerate()
+            .take_while(|_| !self.stop.is_requested())
+            .map(run)
             .find(|failures| !failures.is_empty())
             .unwrap_or_default()
     }
 
-    fn run_plan(&self, plan: &Plan, point: u32, sites: &[Arc<Site>]) -> Vec<String> {
+    fn describe(&self, id: Id, point: &Point, is_over: bool) {
+        let mut report = Report::default();
+        report.readings.define(id, point.clone());
+        if is_over {
+            report.readings.retire(id);
+        }
+        let _ = self.reports.send(report);
+    }
+
+    fn run_plan(&self, plan: &Plan, point: &mut Point, sites: &[Arc<Site>]) -> Vec<String> {
         let mut next_site = sites.iter().cycle();
         let mut places = Vec::new();
         for (index, group) in plan.groups.iter().enumerate() {
@@ -129,34 +115,36 @@ impl Runner {
                 PoolLimit::Bytes(bytes) => bytes,
                 PoolLimit::ShareOfDevice(part) => share(part),
                 PoolLimit::OneTrial => here
-                    .map(|&(group, ..)| plan.groups[group].device_bytes)
+                    .map(|&(group, ..)| plan.groups[group].needs.device_bytes)
                     .sum::<u64>()
                     .min(share(PoolLimit::DEFAULT_SHARE)),
             });
         }
-        let locks = (0..plan.locks).map(|_| Mutex::new(())).collect();
-        let shared =
-            Shared { plan, locks, ready: Barrier::new(places.len(), self.clock), stop: &self.stop, clock: self.clock };
+        let (locks, rounds) =
+            ((0..=plan.locks).map(|_| Mutex::new(())).collect(), Rounds::new(Barrier::new(places.len(), self.clock)));
+        let shared = Shared {
+            plan,
+            locks,
+            rounds,
+            facts: Mutex::default(),
+            ending: Mutex::default(),
+            stop: &self.stop,
+            clock: self.clock,
+        };
         let barriers: Vec<_> = plan.groups.iter().map(|group| Barrier::new(group.workers, self.clock)).collect();
         let (working, all_done) = crossbeam_channel::bounded::<()>(0);
-        std::thread::scope(|scope| {
+        let failures: Vec<_> = std::thread::scope(|scope| {
             let start = |(index, number, site): (usize, usize, _)| {
                 let (group, barrier, shared, working, all_done) =
                     (&plan.groups[index], &barriers[index], &shared, working.clone(), &all_done);
                 let name = format!("{}-{number}", group.name);
-                let trial = Trial {
-                    point,
-                    parameters: plan.parameters.clone(),
-                    number: 1,
-                    worker: name.clone(),
-                    ..Trial::default()
-                };
+                let trial = Trial { point: point.index, number: 1, worker: name.clone(), ..Trial::default() };
                 let work = move || {
                     let mut worker = Worker::new(
                         shared,
                         group,
                         barrier,
-                        number == 0,
+                        number,
                         Tally::new(trial, self.reports.clone(), self.stop.clone(), self.clock),
                     );
                     let error = worker.run(site).err().filter(|error| !matches!(error, device::Error::Stopped));
@@ -172,7 +160,7 @@ impl Runner {
                 };
                 std::thread::Builder::new().name(thread_name(&group.name, number)).spawn_scoped(scope, work).map_err(
                     |error| {
-                        shared.ready.leave();
+                        shared.rounds.barrier.leave();
                         barrier.leave();
                         format!("{name} could not start: {error}")
                     },
@@ -185,7 +173,12 @@ impl Runner {
                 Err(failure) => Some(failure),
             };
             threads.into_iter().filter_map(outcome).collect()
-        })
+        });
+        (point.span.end, point.facts) = (self.clock.now(), shared.facts.into_inner());
+        if failures.is_empty() && !self.stop.is_requested() {
+            point.ending = shared.ending.into_inner();
+        }
+        failures
     }
 }
 

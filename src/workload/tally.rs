@@ -20,6 +20,7 @@ const MARK_PAUSES: (Nanos, Nanos) = (SECOND / 4, 8 * SECOND);
 pub struct Label {
     pub kernel: Id,
     pub bytes: u64,
+    pub tail_idle: f32,
 }
 
 /// A trial whose steps have all been issued, and which ends when its last operation does.
@@ -38,7 +39,8 @@ pub struct Tally {
     pub launched: u64,
     finished: u64,
     last_finish: Nanos,
-    trials_reached: Nanos,
+    /// The latest trial that the device has finished.
+    pub last_trial: Span,
     issued: VecDeque<Issued>,
     counts: Vec<(Id, Metric, u64)>,
     /// For each kind, when it was last marked and the pause after that.
@@ -60,7 +62,7 @@ impl Tally {
             launched: 0,
             finished: 0,
             last_finish: 0,
-            trials_reached: 0,
+            last_trial: Span::default(),
             issued,
             counts,
             marked_at,
@@ -87,20 +89,26 @@ impl Tally {
         }
     }
 
+    /// Adds to one of the trial's own figures.
+    pub fn figure(&mut self, name: &str, amount: f64) {
+        match self.trial.figures.get_mut(name) {
+            Some(known) => *known = (known.as_f64().unwrap_or(0.0) + amount).into(),
+            None => drop(self.trial.figures.insert(name.to_owned(), amount.into())),
+        }
+    }
+
+    /// Returns what has been counted towards the trial, and starts afresh.
+    pub fn take_trial(&mut self) -> Trial {
+        let Trial { point, number, worker, .. } = &self.trial;
+        let fresh = Trial { point: *point, number: *number, worker: worker.clone(), ..Trial::default() };
+        std::mem::replace(&mut self.trial, fresh)
+    }
+
     /// The trial's steps were issued over `span`.
     pub fn end_trial(&mut self, span: Span) {
-        let next = Trial {
-            number: self.trial.number + 1,
-            flops: 0.0,
-            raw_allocations: 0,
-            blocked_launches: 0,
-            ..self.trial.clone()
-        };
-        self.issued.push_back(Issued {
-            trial: std::mem::replace(&mut self.trial, next),
-            span,
-            last_operation: self.launched,
-        });
+        let trial = self.take_trial();
+        self.trial.number += 1;
+        self.issued.push_back(Issued { trial, span, last_operation: self.launched });
         self.close_trials();
     }
 
@@ -110,8 +118,9 @@ impl Tally {
         {
             let end = self.last_finish.max(span.end);
             trial.launch = span.length();
-            trial.elapsed = end.saturating_sub(span.start.max(std::mem::replace(&mut self.trials_reached, end)));
-            let [launch, elapsed] = [trial.launch, trial.elapsed].map(|time| units::duration(time as f64));
+            trial.span = Span::new(span.start.max(self.last_trial.end).min(end), end);
+            self.last_trial = trial.span;
+            let [launch, elapsed] = [trial.launch, trial.span.length()].map(|time| units::duration(time as f64));
             self.mark(end, MarkKind::Trial, || {
                 format!("trial {} was launched in {launch} and took {elapsed}", trial.number)
             });
@@ -148,12 +157,13 @@ impl Tally {
 impl Observer for Tally {
     type Label = Label;
 
-    fn finished(&mut self, Label { kernel, bytes }: Label, launch: Span, span: Span) {
+    fn finished(&mut self, Label { kernel, bytes, tail_idle }: Label, launch: Span, span: Span) {
         if self.report.completions.len() < MOST_UNSENT {
             self.report.completions.push(Completion {
                 activity: Activity { stream: self.stream, kernel, span },
                 launch,
                 bytes,
+                tail_idle,
             });
         } else {
             self.count(Id::JOB, Metric::LostEvents, 1);

@@ -49,6 +49,18 @@ impl Device for Free {
         Ok(1 << 30)
     }
 
+    fn limits(&self) -> device::Result<device::Limits> {
+        device::host_device().limits()
+    }
+
+    fn load(&self, code: &device::Code) -> device::Result<device::Function> {
+        device::host_device().load(code)
+    }
+
+    fn limited(&self, _: u32) -> device::Result<Option<Arc<dyn Device>>> {
+        Ok(None)
+    }
+
     fn stream(&self, _: &str, _: Clock) -> device::Result<Box<dyn Stream>> {
         Ok(Box::new(Free(0)))
     }
@@ -91,7 +103,9 @@ impl Stream for Free {
 
 /// Runs a profile here, with no sampler, recording or dashboard, and returns its trial's seconds.
 fn bare(text: &str, find: impl FnOnce(usize) -> device::Result<Found>) -> f64 {
-    let prepared = prepare(&Profile { name: String::new(), text: text.to_owned() }, &[], find).unwrap();
+    let prepared =
+        prepare(&Profile { name: String::new(), text: text.to_owned() }, &[], Backend::Auto, |_, wanted| find(wanted))
+            .unwrap();
     let (reports, received) = crossbeam_channel::unbounded();
     Runner { reports, stop: Stop::default(), clock: Clock::start(), linger: 0 }.run(prepared);
     let elapsed = |reading| match reading {

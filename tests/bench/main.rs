@@ -1,5 +1,6 @@
 //! What dropoff costs, beside its peers: `cargo bench --bench costs [-- PART...]`.
 
+mod baselines;
 mod kernels;
 mod long_recording;
 mod observing;
@@ -7,7 +8,8 @@ mod observing;
 #[path = "../e2e/support/mod.rs"]
 mod support;
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
+    ("baselines", baselines::measure),
     ("first-frame", kernels::first_frame),
     ("kernel-cost", kernels::cost_of_recording),
     ("kernel-rate", kernels::rate),
@@ -36,5 +38,5 @@ fn memory(pid: u32, label: &str) -> f64 {
 }
 
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    dropoff::timeline::median(values.into_iter().collect()).unwrap()
+    dropoff::model::statistics::median(values.into_iter().collect()).unwrap()
 }

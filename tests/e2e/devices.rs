@@ -1,16 +1,18 @@
 //! Kernels, their timing and their pools, on the host and through the stand-in CUDA driver.
 
-use dropoff::device::self_test::sample_run;
+use dropoff::device::self_test::Bench;
 use dropoff::device::{Kernel, host_device};
-use dropoff::model::Clock;
 use serde_json::Value;
 
 use crate::support::*;
 
 /// A kernel's inputs and output on the host, in double precision.
 fn on_host(kernel: Kernel, n: usize) -> [Vec<f64>; 3] {
-    let mut stream = host_device().stream("test", Clock::start()).unwrap();
-    sample_run(&mut *stream, kernel, n as u32).unwrap().map(|values| values.into_iter().map(f64::from).collect())
+    Bench::new(&*host_device())
+        .unwrap()
+        .sample_run(kernel, n as u32)
+        .unwrap()
+        .map(|values| values.into_iter().map(f64::from).collect())
 }
 
 /// One element of a kernel's output, from its two inputs.

@@ -5,6 +5,8 @@ mod dashboard;
 mod devices;
 mod diagnosis;
 mod docs;
+mod drm;
+mod experiments;
 mod findings;
 mod format;
 mod gpus;

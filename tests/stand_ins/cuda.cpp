@@ -1,8 +1,8 @@
 // A stand-in for libcuda. Streams are threads, so work is truly asynchronous, and the kernels are
 // the real sources of kernels/, run on the CPU. It refuses what the real driver refuses.
 //
-// FAKE_CUDA: devices, version, memory (bytes), pools (0 or 1), FUNCTION (an error to return), and
-// fault_at (the launch, counted from 1, that faults on the device and leaves error 700 sticky).
+// FAKE_CUDA: devices, version, memory (bytes), pools (0 or 1), FUNCTION (an error to return),
+// units (multiprocessors), and fault_at (the launch, counted from 1, that faults on the device and leaves error 700 sticky).
 #include <ucontext.h>
 
 #include <atomic>
@@ -19,7 +19,7 @@
 #include "script.h"
 
 struct Index { unsigned x; };
-static thread_local Index threadIdx, blockIdx, blockDim;
+static thread_local Index threadIdx, blockIdx, blockDim, gridDim;
 static thread_local ucontext_t scheduler, *running_fiber;
 #define __global__
 #define __device__
@@ -27,12 +27,13 @@ static thread_local ucontext_t scheduler, *running_fiber;
 #define __syncthreads() swapcontext(running_fiber, &scheduler)
 #include "../../kernels/prelude.cuh"
 #include "../../kernels/arrays.cu"
+#include "../../kernels/chains.cu"
 #include "../../kernels/matrices.cu"
 #include "../../kernels/vortex.cu"
 
 namespace {
 constexpr int OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101, INVALID_CONTEXT = 201,
-              INVALID_PTX = 218, INVALID_HANDLE = 400, NOT_FOUND = 500, NOT_READY = 600, ILLEGAL_ADDRESS = 700;
+              INVALID_PTX = 218, INVALID_HANDLE = 400, NOT_FOUND = 500, NOT_READY = 600, ILLEGAL_ADDRESS = 700, OUT_OF_RESOURCES = 701;
 using Address = unsigned long long;
 using Kernel = void (*)(float *, const float *, const float *, unsigned, unsigned, float);
 using Time = std::chrono::steady_clock::time_point;
@@ -76,6 +77,14 @@ struct Stream {
         return context->sticky;
     }
 };
+
+struct Module { std::string ptx; int most_registers; };
+// A kernel that is not built in has no code here, and its launch does nothing.
+struct Function { Kernel code; int registers; int dynamic_shared = 48 << 10; };
+// The start of CUdevResource, which is 144 bytes long.
+struct Resource { int type; unsigned char internal[92]; unsigned units; };
+
+int warps_by_registers(const Function *function) { return 65536 / 4 / ((function->registers * 32 + 255) / 256 * 256) * 4; }
 
 struct Event { std::atomic<int> pending{0}; bool recorded = false, timed = true; Time at{}; };
 struct Pool { unsigned long long used = 0, reserved = 0, threshold = 0; };
@@ -133,10 +142,13 @@ void run_group_with_barriers() {
         for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) swapcontext(&scheduler, running_fiber = &fibers[threadIdx.x]);
 }
 
+// A copy from or to pageable memory does not return until it is done.
 int copy(Stream *stream, void *to, const void *from, size_t bytes, Address device, const void *host) {
     if (!is_allocated(device, bytes)) return INVALID_VALUE;
-    if (const std::lock_guard lock(heap); !pinned.count(host) || pinned[host] < bytes) return INVALID_VALUE;
-    return stream->push([=] { memcpy(to, from, bytes); });
+    bool is_pinned;
+    if (const std::lock_guard lock(heap); (is_pinned = pinned.count(host)) && pinned[host] < bytes) return INVALID_VALUE;
+    stream->push([=] { memcpy(to, from, bytes); });
+    return is_pinned ? OK : stream->drain();
 }
 }  // namespace
 
@@ -154,24 +166,53 @@ int cuDeviceGetName(char *name, int length, int) { STARTED; return strncpy(name,
 // CUDA's order is the reverse of NVML's, as it can be on real machines.
 int cuDeviceGetUuid_v2(char *uuid, int device) { STARTED; return memset(uuid, 0xa0 + script.number("devices", 1) - 1 - device, 16), OK; }
 int cuDeviceTotalMem_v2(size_t *bytes, int) { STARTED; return *bytes = script.number("memory", 1 << 30), OK; }
-int cuDeviceGetAttribute(int *value, int attribute, int) { STARTED; return *value = script.number("pools", 1), attribute == 115 ? OK : INVALID_VALUE; }
+int cuDeviceGetAttribute(int *value, int attribute, int) {
+    STARTED;
+    const std::map<int, long long> values = {{1, 1024}, {10, 32}, {13, 1000000}, {16, script.number("units", 4)}, {36, 1000000}, {37, 256}, {39, 2048},
+                                             {75, 8}, {76, 0}, {81, 100 << 10}, {82, 65536}, {97, 99 << 10}, {106, 32}, {111, 1024}, {115, script.number("pools", 1)}};
+    return values.count(attribute) ? *value = values.at(attribute), OK : INVALID_VALUE;
+}
 int cuDevicePrimaryCtxRetain(Context **context, int device) { STARTED; return *context = &contexts[device], OK; }
 int cuCtxSetCurrent(Context *context) { STARTED; return current = context, OK; }
 int cuMemGetInfo_v2(size_t *spare, size_t *total) { IN_CONTEXT; return *total = script.number("memory", 1 << 30), *spare = *total - current->taken, OK; }
 
-int cuModuleLoadDataEx(std::string **module, const char *ptx, unsigned, int *, void **) {
+// Multiprocessors are granted in pairs. A green context shares the memory of its device.
+int cuDeviceGetDevResource(int, Resource *all, int type) { STARTED; return all->type = type, all->units = script.number("units", 4), type == 1 ? OK : INVALID_VALUE; }
+int cuDevSmResourceSplitByCount(Resource *part, unsigned *, const Resource *all, Resource *, unsigned, unsigned least) { STARTED; return *part = *all, part->units = (least + 1) / 2 * 2, least <= all->units ? OK : INVALID_VALUE; }
+int cuDevResourceGenerateDesc(void **description, Resource *part, unsigned count) { STARTED; return *description = part, count == 1 ? OK : INVALID_VALUE; }
+int cuGreenCtxCreate(Context **green, void *, int device, unsigned flags) { STARTED; return *green = &contexts[device], flags == 1 ? OK : INVALID_VALUE; }
+int cuCtxFromGreenCtx(Context **context, Context *green) { STARTED; return *context = green, OK; }
+int cuGreenCtxDestroy(Context *) { STARTED; return OK; }
+
+int cuModuleLoadDataEx(Module **module, const char *ptx, unsigned count, const int *options, void **values) {
     IN_CONTEXT;
     std::this_thread::sleep_for(std::chrono::milliseconds(script.number("compile_ms", 0)));
-    return *module = new std::string(ptx), strstr(ptx, ".target sm_") ? OK : INVALID_PTX;
+    *module = new Module{ptx, 128};
+    for (unsigned index = 0; index < count; index++)
+        if (options[index] == 0) (*module)->most_registers = reinterpret_cast<size_t>(values[index]);
+    return strstr(ptx, ".target sm_") ? OK : INVALID_PTX;
 }
 
-int cuModuleGetFunction(Kernel *function, const std::string *module, const char *name) {
+int cuModuleGetFunction(Function **function, const Module *module, const char *name) {
     IN_CONTEXT;
 #define NAMED(kernel) {#kernel, kernel}
-    const std::map<std::string, Kernel> kernels = {NAMED(random_uniform), NAMED(random_normal), NAMED(vector_add), NAMED(matmul), NAMED(column_max),
-                                                   NAMED(vortex_fused), NAMED(vortex_differences), NAMED(vortex_quotients), NAMED(vortex_sum)};
-    if (module->find(".entry " + std::string(name) + "(") == std::string::npos) return NOT_FOUND;
-    return *function = kernels.at(name), OK;
+    std::map<std::string, Kernel> kernels = {NAMED(random_uniform), NAMED(random_normal), NAMED(vector_add), NAMED(vector_copy), NAMED(matmul), NAMED(column_max),
+                                             NAMED(multiply_add), NAMED(many_registers), NAMED(vortex_fused), NAMED(vortex_differences), NAMED(vortex_quotients), NAMED(vortex_sum)};
+    if (module->ptx.find(".entry " + std::string(name) + "(") == std::string::npos) return NOT_FOUND;
+    return *function = new Function{kernels[name], kernels[name] == many_registers ? module->most_registers : 32}, OK;
+}
+
+int cuFuncGetAttribute(int *value, int attribute, const Function *function) {
+    IN_CONTEXT;
+    const std::map<int, int> values = {{0, std::min(1024, 32 * warps_by_registers(function))}, {1, 0}, {4, function->registers}};
+    return values.count(attribute) ? *value = values.at(attribute), OK : INVALID_VALUE;
+}
+
+int cuFuncSetAttribute(Function *function, int attribute, int value) { IN_CONTEXT; return attribute == 8 && value <= 99 << 10 ? function->dynamic_shared = value, OK : INVALID_VALUE; }
+
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *groups, const Function *function, int size, size_t shared) {
+    IN_CONTEXT;
+    return *groups = std::min(std::min(std::min(64, warps_by_registers(function)) / ((size + 31) / 32), 32), static_cast<int>((100 << 10) / (shared + 1024))), OK;
 }
 
 int cuStreamCreate(Stream **stream, unsigned) { IN_CONTEXT; return *stream = new Stream, OK; }
@@ -198,9 +239,12 @@ int cuEventElapsedTime(float *milliseconds, const Event *start, const Event *end
     return *milliseconds = std::chrono::duration<float, std::milli>(end->at - start->at).count(), OK;
 }
 
-int cuLaunchKernel(Kernel kernel, unsigned groups, unsigned, unsigned, unsigned size, unsigned, unsigned, unsigned, Stream *stream, void **arguments, void **) {
+int cuLaunchKernel(const Function *function, unsigned groups, unsigned, unsigned, unsigned size, unsigned, unsigned, int shared, Stream *stream, void **arguments, void **) {
     ON(stream);
-    if (groups == 0 || size == 0 || size > 1024) return INVALID_VALUE;
+    if (groups == 0 || size == 0 || size > 1024 || shared > function->dynamic_shared) return INVALID_VALUE;
+    if (size > 32u * warps_by_registers(function)) return OUT_OF_RESOURCES;
+    const Kernel kernel = function->code;
+    if (!kernel) return stream->push([] {});
     const auto buffer = [&](int index) { return *static_cast<float **>(arguments[index]); };
     const auto number = [&](int index) { return *static_cast<unsigned *>(arguments[index]); };
     float *out = buffer(0), *a = buffer(1), *b = buffer(2), scale = *static_cast<float *>(arguments[5]);
@@ -210,7 +254,7 @@ int cuLaunchKernel(Kernel kernel, unsigned groups, unsigned, unsigned, unsigned 
         for (const float *argument : {out, a, b})
             if (faults || !is_allocated(reinterpret_cast<Address>(argument), 4)) return void(stream->context->sticky = ILLEGAL_ADDRESS);
         item = [=] { kernel(out, a, b, n, seed, scale); };
-        for (blockDim.x = size, blockIdx.x = 0; blockIdx.x < groups; blockIdx.x++)
+        for (gridDim.x = groups, blockDim.x = size, blockIdx.x = 0; blockIdx.x < groups; blockIdx.x++)
             if (kernel == matmul) run_group_with_barriers();
             else for (threadIdx.x = 0; threadIdx.x < size; threadIdx.x++) item();
     });

@@ -8,9 +8,11 @@ use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUresult};
 
-use crate::device::{Error, Kernel, Launch, PoolUsage, Result};
+use crate::device::{Argument, Error, Function, OwnLaunch, PoolUsage, Result, Shape};
 
-/// The committed PTX comes from the compiler of CUDA 12.0. Every function used here is older.
+pub type Attribute = sys::CUdevice_attribute;
+
+/// The committed PTX comes from the compiler of CUDA 12.0. Only green contexts are newer.
 const OLDEST_DRIVER: i32 = 12_000;
 
 /// Calls the driver. cudarc panics on a missing symbol, so each is looked up once beforehand.
@@ -110,11 +112,12 @@ impl Gpu {
         call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.handle)).map(|()| text_of(&name))
     }
 
-    /// As NVML writes it.
-    pub fn uuid(self) -> Result<String> {
-        let uuid = fetch!(sys::CUuuid { bytes: [0; 16] }, cuDeviceGetUuid_v2(self.handle))?;
-        let hex = format!("{:032x}", u128::from_be_bytes(bytemuck::cast(uuid.bytes)));
-        Ok(format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]))
+    pub fn uuid(self) -> Result<[u8; 16]> {
+        fetch!(sys::CUuuid { bytes: [0; 16] }, cuDeviceGetUuid_v2(self.handle)).map(|uuid| bytemuck::cast(uuid.bytes))
+    }
+
+    pub fn attribute(self, attribute: Attribute) -> Result<u32> {
+        fetch!(0, cuDeviceGetAttribute(attribute, self.handle)).map(|value| value.max(0) as u32)
     }
 
     pub fn total_memory(self) -> Result<u64> {
@@ -130,8 +133,7 @@ impl Gpu {
 
     /// A pool that keeps what is freed, or nothing on a GPU that has no pools.
     pub fn create_pool(self) -> Result<Option<MemoryPool>> {
-        let supported = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED;
-        if fetch!(0, cuDeviceGetAttribute(supported, self.handle))? == 0 {
+        if self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 0 {
             return Ok(None);
         }
         let properties = sys::CUmemPoolProps {
@@ -153,21 +155,30 @@ impl Gpu {
     }
 }
 
-/// A primary context, retained until the process ends.
+/// A primary context is retained, and a module stays loaded, until the process ends.
 #[derive(Clone, Copy)]
 pub struct Context(sys::CUcontext);
 
 #[derive(Clone, Copy)]
-pub struct Function(sys::CUfunction);
+pub struct Module(sys::CUmodule);
 
-// SAFETY: the driver lets any thread use a context and the functions loaded in it.
-unsafe impl Send for Context {}
-// SAFETY: as above.
-unsafe impl Sync for Context {}
-// SAFETY: as above.
-unsafe impl Send for Function {}
-// SAFETY: as above.
-unsafe impl Sync for Function {}
+/// Some of a GPU's multiprocessors.
+pub struct GreenContext {
+    handle: sys::CUgreenCtx,
+    /// What was granted, since requests are rounded up.
+    pub units: u32,
+}
+
+macro_rules! for_any_thread {
+    ($($handle:ident)*) => {$(
+        // SAFETY: the driver lets any thread use these handles.
+        unsafe impl Send for $handle {}
+        // SAFETY: as above.
+        unsafe impl Sync for $handle {}
+    )*};
+}
+
+for_any_thread!(Context Module GreenContext);
 
 impl Context {
     pub fn make_current(self) -> Result<()> {
@@ -175,20 +186,82 @@ impl Context {
     }
 }
 
-/// Compiles NUL-terminated PTX in the current context and loads the named kernels.
-pub fn load(ptx: &str, names: &[&str]) -> Result<Vec<Function>> {
-    let mut log = [0u8; 4096];
-    let mut options =
-        [sys::CUjit_option::CU_JIT_ERROR_LOG_BUFFER, sys::CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-    let mut values = [log.as_mut_ptr().cast(), std::ptr::without_provenance_mut(log.len() - 1)];
-    let module =
-        fetch!(null_mut(), cuModuleLoadDataEx(ptx.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr()))
-            .map_err(|error| Error::Failed(format!("the kernels did not load: {error} {}", text_of(&log))))?;
-    let function = |name: &&str| {
-        let name = CString::new(*name).unwrap_or_default();
-        fetch!(null_mut(), cuModuleGetFunction(module, name.as_ptr())).map(Function)
-    };
-    names.iter().map(function).collect()
+impl GreenContext {
+    pub fn create(gpu: Gpu, units: u32) -> Result<Self> {
+        // SAFETY: a resource is plain data, in which zero means "invalid".
+        let [mut all, mut part]: [sys::CUdevResource; 2] = unsafe { std::mem::zeroed() };
+        call!(cuDeviceGetDevResource(gpu.handle, &mut all, sys::CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM))?;
+        let mut parts = 1;
+        call!(cuDevSmResourceSplitByCount(&mut part, &mut parts, &all, null_mut(), 0, units))?;
+        let description = fetch!(null_mut(), cuDevResourceGenerateDesc(&mut part, parts))?;
+        let handle = fetch!(
+            null_mut(),
+            cuGreenCtxCreate(description, gpu.handle, sys::CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM as u32)
+        )?;
+        // SAFETY: the driver filled in a resource of the kind that was asked for.
+        Ok(Self { handle, units: unsafe { part.__bindgen_anon_1.sm.smCount } })
+    }
+
+    pub fn context(&self) -> Result<Context> {
+        fetch!(null_mut(), cuCtxFromGreenCtx(self.handle)).map(Context)
+    }
+}
+
+impl Drop for GreenContext {
+    fn drop(&mut self) {
+        // Nothing can be done about a failure here.
+        let _ = call!(cuGreenCtxDestroy(self.handle));
+    }
+}
+
+impl Module {
+    /// Compiles PTX in the current context, with at most so many registers an item.
+    pub fn load(ptx: &str, registers: Option<u32>) -> Result<Module> {
+        use sys::CUjit_option::*;
+        let (ptx, mut log) = (CString::new(ptx).unwrap_or_default(), [0u8; 4096]);
+        let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, CU_JIT_MAX_REGISTERS];
+        let number = std::ptr::without_provenance_mut;
+        let (mut values, count) = (
+            [log.as_mut_ptr().cast(), number(log.len() - 1), number(registers.unwrap_or(0) as usize)],
+            2 + u32::from(registers.is_some()),
+        );
+        let module = fetch!(
+            null_mut(),
+            cuModuleLoadDataEx(ptx.as_ptr().cast(), count, options.as_mut_ptr(), values.as_mut_ptr())
+        );
+        module
+            .map(Module)
+            .map_err(|error| Error::Failed(format!("the kernels did not load: {error} {}", text_of(&log))))
+    }
+
+    /// Loads a kernel, and lets it have as much shared memory as a group may.
+    pub fn function(self, name: &str, most_shared: u64) -> Result<Function> {
+        use sys::CUfunction_attribute::*;
+        let name = CString::new(name).unwrap_or_default();
+        let handle = fetch!(null_mut(), cuModuleGetFunction(self.0, name.as_ptr()))?;
+        let read = |attribute| fetch!(0, cuFuncGetAttribute(attribute, handle)).map(|value| value.max(0) as u32);
+        let (registers, shared_bytes) =
+            (Some(read(CU_FUNC_ATTRIBUTE_NUM_REGS)?), u64::from(read(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?));
+        // A GPU that cannot have more than the default refuses, and a launch is checked against that.
+        let _ = call!(cuFuncSetAttribute(
+            handle,
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            most_shared.saturating_sub(shared_bytes) as i32
+        ));
+        Ok(Function {
+            handle: handle as u64,
+            registers,
+            shared_bytes,
+            largest_group: read(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+            parameters: None,
+        })
+    }
+}
+
+pub fn groups_per_unit(function: u64, shape: &Shape) -> Result<u32> {
+    let (items, shared) = (shape.items_each() as i32, shape.shared_bytes as usize);
+    fetch!(0, cuOccupancyMaxActiveBlocksPerMultiprocessor(function as sys::CUfunction, items, shared))
+        .map(|groups| groups as u32)
 }
 
 pub fn free_memory() -> Result<u64> {
@@ -232,18 +305,24 @@ impl MemoryPool {
     }
 }
 
-/// Page-locked host memory, without which a copy is not asynchronous. Only the device touches it.
+/// The host's end of copies. Only the driver touches it.
 #[derive(Clone, Copy)]
-pub struct Pinned {
+pub struct Staging {
     address: *mut c_void,
-    pub bytes: u64,
+    bytes: u64,
 }
 
-impl Pinned {
-    pub fn allocate(bytes: u64) -> Result<Self> {
+impl Staging {
+    /// Page-locked, without which a copy is not asynchronous.
+    pub fn pinned(bytes: u64) -> Result<Self> {
         fetch!(null_mut(), cuMemHostAlloc(bytes as usize, 0)).map(|address| Self { address, bytes })
     }
 
+    pub fn pageable(memory: &mut [u8]) -> Self {
+        Self { address: memory.as_mut_ptr().cast(), bytes: memory.len() as u64 }
+    }
+
+    /// For memory that came from `pinned`.
     pub fn free(self) -> Result<()> {
         call!(cuMemFreeHost(self.address))
     }
@@ -257,27 +336,42 @@ impl Queue {
         fetch!(null_mut(), cuStreamCreate(sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)).map(Self)
     }
 
-    /// The launch's buffers must have the sizes that its kernel declares.
-    pub fn launch(self, function: Function, mut launch: Launch) -> Result<()> {
-        let mut arguments: [*mut c_void; 6] = [
-            (&raw mut launch.out.handle).cast(),
-            (&raw mut launch.inputs[0].handle).cast(),
-            (&raw mut launch.inputs[1].handle).cast(),
-            (&raw mut launch.n).cast(),
-            (&raw mut launch.seed).cast(),
-            (&raw mut launch.scale).cast(),
-        ];
-        let (groups, size) = (launch.kernel.groups(launch.n), Kernel::GROUP_SIZE);
-        call!(cuLaunchKernel(function.0, groups, 1, 1, size, 1, 1, 0, self.0, arguments.as_mut_ptr(), null_mut()))
+    /// The arguments must be those that the kernel takes, and its buffers as large as it expects.
+    pub fn launch(self, function: u64, shape: Shape, arguments: &[Argument]) -> Result<()> {
+        // Each value is at the start of its cell, as every machine that CUDA runs on is little-endian.
+        let mut cells = [0u64; OwnLaunch::MOST_ARGUMENTS];
+        for (cell, argument) in cells.iter_mut().zip(arguments) {
+            *cell = match *argument {
+                Argument::Buffer(buffer) => buffer.handle,
+                Argument::Four(bits) | Argument::Local(bits) => bits.into(),
+                Argument::Eight(bits) => bits,
+            };
+        }
+        let mut places = cells.each_mut().map(|cell| std::ptr::from_mut(cell).cast::<c_void>());
+        let ([x, y, z], [width, height, depth], function) =
+            (shape.groups, shape.group_size, function as sys::CUfunction);
+        call!(cuLaunchKernel(
+            function,
+            x,
+            y,
+            z,
+            width,
+            height,
+            depth,
+            shape.shared_bytes,
+            self.0,
+            places.as_mut_ptr(),
+            null_mut()
+        ))
     }
 
     /// `from` must not be freed until the copy has finished.
-    pub fn upload(self, to: u64, from: Pinned, bytes: u64) -> Result<()> {
+    pub fn upload(self, to: u64, from: Staging, bytes: u64) -> Result<()> {
         call!(cuMemcpyHtoDAsync_v2(to, from.address, bytes.min(from.bytes) as usize, self.0))
     }
 
     /// `to` must not be freed until the copy has finished.
-    pub fn download(self, to: Pinned, from: u64, bytes: u64) -> Result<()> {
+    pub fn download(self, to: Staging, from: u64, bytes: u64) -> Result<()> {
         call!(cuMemcpyDtoHAsync_v2(to.address, from, bytes.min(to.bytes) as usize, self.0))
     }
 

@@ -4,10 +4,10 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Loaded;
-use super::driver::{self, Event, Gpu, MemoryPool, Pinned, Queue};
-use crate::device::{Buffer, Error, Operation, PoolUsage, Result, Source, Stream};
-use crate::model::{Clock, MICROSECOND, MILLISECOND, Nanos, SECOND, Span, nanos};
+use super::driver::{self, Event, Gpu, GreenContext, MemoryPool, Queue, Staging};
+use crate::device::polling::poll;
+use crate::device::{Buffer, Error, HostMemory, Operation, PoolUsage, Result, Source, Stream};
+use crate::model::{Clock, MICROSECOND, Nanos, SECOND, Span};
 
 /// An operation takes three of the driver's 1,024 or so entries. Staying below that keeps the
 /// wait for room in our hands, where it can be measured and interrupted.
@@ -16,9 +16,6 @@ const QUEUE_DEPTH: usize = 256;
 const ANCHOR_LIFE: Nanos = 2 * SECOND;
 /// An anchor that takes longer than this to come back is queued behind other work.
 const ANCHOR_PATIENCE: Nanos = 200 * MICROSECOND;
-/// A wait polls for this long, and then naps between polls, so that it does not pass for CPU work.
-const SPIN: Nanos = 50 * MICROSECOND;
-const LONGEST_NAP: Nanos = MILLISECOND;
 /// Pinned memory is taken from the whole machine, so longer copies go through it in parts.
 const MOST_PINNED: u64 = 64 << 20;
 
@@ -30,7 +27,8 @@ struct Anchor {
 }
 
 pub struct CudaStream {
-    loaded: Arc<Loaded>,
+    /// Must outlive the stream.
+    green: Option<Arc<GreenContext>>,
     clock: Clock,
     queue: Queue,
     /// Stays idle, so that an event recorded on it happens at once.
@@ -40,7 +38,8 @@ pub struct CudaStream {
     next_anchor: Event,
     anchored_at: Nanos,
     pool: Option<MemoryPool>,
-    pinned: Option<Pinned>,
+    pinned: Option<Staging>,
+    pageable: Vec<u8>,
     spare_events: Vec<[Event; 2]>,
     in_flight: VecDeque<[Event; 2]>,
     reached: Nanos,
@@ -50,13 +49,13 @@ pub struct CudaStream {
 }
 
 impl CudaStream {
-    pub(super) fn new(gpu: Gpu, loaded: Arc<Loaded>, clock: Clock) -> Result<Self> {
+    pub(super) fn new(gpu: Gpu, green: Option<Arc<GreenContext>>, clock: Clock) -> Result<Self> {
         let (anchor_queue, event) = (Queue::create()?, Event::create()?);
         // The first use of a stream is slow, and other streams may hold the hardware queue.
         let first = bracket(event, anchor_queue, clock, 30 * SECOND)?;
         let first = first.ok_or_else(|| Error::Lost("it did not answer for 30 s".to_owned()))?;
         let mut stream = Self {
-            loaded,
+            green,
             clock,
             queue: Queue::create()?,
             anchor_queue,
@@ -65,6 +64,7 @@ impl CudaStream {
             anchored_at: 0,
             pool: gpu.create_pool()?,
             pinned: None,
+            pageable: Vec::new(),
             spare_events: (0..QUEUE_DEPTH).map(|_| Ok([Event::create()?, Event::create()?])).collect::<Result<_>>()?,
             in_flight: VecDeque::with_capacity(QUEUE_DEPTH),
             reached: 0,
@@ -84,8 +84,12 @@ impl CudaStream {
         Ok(())
     }
 
-    fn pinned(&mut self) -> Result<Pinned> {
-        let pinned = self.pinned.map_or_else(|| Pinned::allocate(MOST_PINNED).map_err(sized(MOST_PINNED)), Ok)?;
+    fn staging(&mut self, kind: HostMemory) -> Result<Staging> {
+        if kind == HostMemory::Pageable {
+            self.pageable.resize(MOST_PINNED as usize, 0);
+            return Ok(Staging::pageable(&mut self.pageable));
+        }
+        let pinned = self.pinned.map_or_else(|| Staging::pinned(MOST_PINNED).map_err(sized(MOST_PINNED)), Ok)?;
         Ok(*self.pinned.insert(pinned))
     }
 
@@ -97,20 +101,24 @@ impl CudaStream {
         match operation {
             Operation::Kernel(launch) => {
                 start.record(queue)?;
-                queue.launch(self.loaded.functions[launch.kernel as usize], launch)?;
+                queue.launch(launch.function, launch.shape, &launch.arguments())?;
+            }
+            Operation::Own(ref launch) => {
+                start.record(queue)?;
+                queue.launch(launch.function, launch.shape, &launch.arguments)?;
             }
             Operation::Memset(buffer) => {
                 start.record(queue)?;
                 queue.clear(buffer.handle, buffer.bytes)?;
             }
-            Operation::Upload(buffer) | Operation::Download(buffer) => {
-                let (pinned, is_upload) = (self.pinned()?, matches!(operation, Operation::Upload(_)));
+            Operation::Upload(buffer, kind) | Operation::Download(buffer, kind) => {
+                let (host, is_upload) = (self.staging(kind)?, matches!(operation, Operation::Upload(..)));
                 start.record(queue)?;
                 for (address, bytes) in parts(buffer) {
                     if is_upload {
-                        queue.upload(address, pinned, bytes)?
+                        queue.upload(address, host, bytes)?
                     } else {
-                        queue.download(pinned, address, bytes)?
+                        queue.download(host, address, bytes)?
                     }
                 }
             }
@@ -149,20 +157,8 @@ impl Stream for CudaStream {
 
     fn collect(&mut self, patience: Duration) -> Result<Option<Span>> {
         let Some(&[start, end]) = self.in_flight.front() else { return Ok(None) };
-        let began = self.clock.now();
-        let length = loop {
-            if let Some(length) = end.since(start)? {
-                break length;
-            }
-            let waited = self.clock.now() - began;
-            if waited >= nanos(patience) {
-                return Ok(None);
-            } else if waited > SPIN {
-                // A small part of the wait so far, so that the device is never left idle for long.
-                std::thread::sleep(Duration::from_nanos((waited / 16).min(LONGEST_NAP)));
-            }
-        };
-        if began - self.anchored_at > ANCHOR_LIFE {
+        let Some(length) = poll(self.clock, patience, || end.since(start))? else { return Ok(None) };
+        if self.clock.now() - self.anchored_at > ANCHOR_LIFE {
             self.renew_anchor()?;
         }
         // Rounding must not make one stream's operations overlap.
@@ -218,7 +214,7 @@ impl Drop for CudaStream {
     fn drop(&mut self) {
         // Queued work cannot be cancelled, and freeing would wait for it. The process's end frees all.
         if !self.in_flight.is_empty() {
-            return;
+            return std::mem::forget((self.green.take(), std::mem::take(&mut self.pageable)));
         }
         // Nothing can be done about a failure here.
         for &(address, pooled) in &self.buffers {
@@ -229,7 +225,7 @@ impl Drop for CudaStream {
             .flatten()
             .chain([&self.anchor.event, &self.next_anchor])
             .for_each(|event| drop(event.destroy()));
-        let _ = (self.queue.synchronise(), self.pinned.map(Pinned::free), self.pool.map(MemoryPool::destroy));
+        let _ = (self.queue.synchronise(), self.pinned.map(Staging::free), self.pool.map(MemoryPool::destroy));
         let _ = (self.queue.destroy(), self.anchor_queue.destroy());
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crossbeam_channel::Sender;
 use rustc_hash::FxHashMap;
 
-use super::kernels;
+use super::kernels::{self, Cores};
 use super::mailbox::Mailbox;
 use crate::device::{Buffer, Error, Launch, Operation, Result};
 use crate::model::{Clock, Span};
@@ -18,15 +18,15 @@ pub enum Command {
     End,
 }
 
-#[derive(Default)]
 struct Memory {
+    cores: Cores,
     blocks: FxHashMap<u64, Vec<f32>>,
     /// The other end of uploads and downloads.
     staging: Vec<f32>,
 }
 
-pub fn serve(queue: &Mailbox<Command>, done: &Mailbox<Result<Span>>, clock: Clock) {
-    let mut memory = Memory::default();
+pub fn serve(queue: &Mailbox<Command>, done: &Mailbox<Result<Span>>, cores: u32, clock: Clock) {
+    let mut memory = Memory { cores: Cores::new(cores), blocks: FxHashMap::default(), staging: Vec::new() };
     while let Some(command) = queue.take(Duration::MAX) {
         match command {
             Command::End => break,
@@ -48,11 +48,12 @@ impl Memory {
     fn run(&mut self, operation: Operation) -> Option<()> {
         match operation {
             Operation::Kernel(launch) => self.launch(launch),
+            Operation::Own(_) => None,
             Operation::Memset(buffer) => self.blocks.get_mut(&buffer.handle).map(|block| block.fill(0.0)),
-            Operation::Upload(buffer) => {
+            Operation::Upload(buffer, _) => {
                 self.with_staging(buffer).map(|(block, staging)| block.copy_from_slice(staging))
             }
-            Operation::Download(buffer) => {
+            Operation::Download(buffer, _) => {
                 self.with_staging(buffer).map(|(block, staging)| staging.copy_from_slice(block))
             }
         }
@@ -73,7 +74,7 @@ impl Memory {
             length => self.blocks.get(&launch.inputs[index].handle)?.get(..length),
         };
         let buffers = out.get_mut(..sizes.out as usize).zip(input(0).zip(input(1)));
-        let ran = buffers.map(|(out, (a, b))| kernels::run(&launch, out, a, b));
+        let ran = buffers.map(|(out, (a, b))| kernels::run(&launch, &self.cores, out, a, b));
         self.blocks.insert(launch.out.handle, out);
         ran
     }

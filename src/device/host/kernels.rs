@@ -1,13 +1,75 @@
 //! The arithmetic of `kernels/`, written for a CPU's vector units.
 
+use std::cell::OnceCell;
 use std::f32::consts::TAU;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use ndarray::{ArrayView2, ArrayViewMut2, linalg::general_mat_mul};
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use super::chains;
 use crate::device::{Kernel, Launch};
 
+/// Arrays shorter than this are not worth waking another thread for.
+const STRETCH: usize = 1 << 18;
+
+/// The threads that share a kernel's groups, started when one first has several.
+pub struct Cores {
+    count: u32,
+    pool: OnceCell<Option<ThreadPool>>,
+}
+
+impl Cores {
+    pub fn new(count: u32) -> Self {
+        Self { count, pool: OnceCell::new() }
+    }
+
+    fn pool_for(&self, groups: u64) -> Option<&ThreadPool> {
+        let start = || {
+            ThreadPoolBuilder::new()
+                .num_threads(self.count as usize)
+                .thread_name(|index| format!("unit-{index}"))
+                .build()
+                .ok()
+        };
+        (groups > 1 && self.count > 1).then(|| self.pool.get_or_init(start).as_ref())?
+    }
+
+    /// Calls `work` with each part of `out` and its offset.
+    fn stretches(&self, launch: &Launch, out: &mut [f32], work: impl Fn(usize, &mut [f32]) + Send + Sync) {
+        let length = out.len().div_ceil(launch.shape.group_count().min(self.count.into()) as usize).max(STRETCH);
+        match self.pool_for(out.len().div_ceil(length) as u64) {
+            Some(pool) => pool.install(|| {
+                out.par_chunks_mut(length).enumerate().for_each(|(index, part)| work(index * length, part))
+            }),
+            None => work(0, out),
+        }
+    }
+
+    /// Runs `group` once for each group's worth of work. All give the same results, and one writes them.
+    fn groups(&self, launch: &Launch, out: &mut [f32], group: impl Fn(&mut [f32]) + Send + Sync) {
+        let (out, next) = (Mutex::new(&mut out[..launch.shape.items_each() as usize]), AtomicU32::new(0));
+        let take_turns = || {
+            let mut own = vec![0.0; launch.shape.items_each() as usize];
+            for share in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&share| share < launch.seed)
+            {
+                group(&mut own);
+                if share == 0 {
+                    out.lock().copy_from_slice(&own);
+                }
+            }
+        };
+        match self.pool_for(launch.shape.group_count()) {
+            Some(pool) => drop(pool.broadcast(|_| take_turns())),
+            None => take_turns(),
+        }
+    }
+}
+
 /// Runs a kernel on slices of exactly the sizes that it declares.
-pub fn run(launch: &Launch, out: &mut [f32], a: &[f32], b: &[f32]) {
+pub fn run(launch: &Launch, cores: &Cores, out: &mut [f32], a: &[f32], b: &[f32]) {
     let (n, seed, scale) = (launch.n as usize, launch.seed, launch.scale);
     match launch.kernel {
         Kernel::RandomUniform => fill(out, |i| scale * unit_random(i, seed)),
@@ -16,7 +78,20 @@ pub fn run(launch: &Launch, out: &mut [f32], a: &[f32], b: &[f32]) {
                 scale * (-2.0 * (1.0 - unit_random(i, seed)).ln()).sqrt() * (TAU * unit_random(i, !seed)).cos()
             });
         }
-        Kernel::VectorAdd => out.iter_mut().zip(a).zip(b).for_each(|((out, a), b)| *out = a + b),
+        Kernel::VectorAdd => cores.stretches(launch, out, |at, out| {
+            let sums = out.iter_mut().zip(&a[at..]).zip(&b[at..]);
+            pulp::Arch::new().dispatch(
+                #[inline(always)]
+                || {
+                    for ((out, a), b) in sums {
+                        *out = a + b
+                    }
+                },
+            );
+        }),
+        Kernel::VectorCopy => cores.stretches(launch, out, |at, out| out.copy_from_slice(&a[at..at + out.len()])),
+        Kernel::MultiplyAdd => cores.groups(launch, out, |out| chains::multiply_add(out, launch.n, scale)),
+        Kernel::ManyRegisters => cores.groups(launch, out, |out| chains::many_registers(out, launch.n, scale)),
         Kernel::Matmul => {
             let square = |data| ArrayView2::from_shape((n, n), data).expect("n × n elements");
             let mut product = ArrayViewMut2::from_shape((n, n), out).expect("n × n elements");

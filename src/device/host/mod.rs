@@ -1,25 +1,31 @@
-//! The CPU as a device: each stream is a bounded queue that a thread of its own serves.
+//! The CPU as a device: each stream is a bounded queue that a thread of its own serves, with more
+//! threads for kernels that have many groups.
 
+mod chains;
 mod executor;
 mod kernels;
 mod mailbox;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
-use super::{Buffer, Device, Error, Operation, PoolUsage, Result, Source, Stream};
+pub use chains::multiply_add_on_this_core;
+
+use super::blocks::{Blocks, Heap, draw};
+use super::{Buffer, Code, Device, Error, Function, Kernel, Limits, Operation, PoolUsage, Result, Source, Stream};
 use crate::model::{self, Clock, Span};
 use executor::Command;
 use mailbox::Mailbox;
 
 const QUEUE_DEPTH: usize = 1024;
 
+#[derive(Clone)]
 pub struct Host {
     name: String,
+    cores: u32,
     memory: u64,
     free: Arc<AtomicU64>,
 }
@@ -39,66 +45,74 @@ impl Host {
         let memory = system.as_ref().map_or(0, room) / 2;
         let name =
             system.iter().flat_map(System::cpus).next().map(|cpu| cpu.brand().trim()).filter(|brand| !brand.is_empty());
-        Self {
-            name: name.map_or("CPU".to_owned(), |name| format!("CPU: {name}")),
-            memory,
-            free: Arc::new(memory.into()),
-        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from) as u32;
+        Self { name: name.unwrap_or("CPU").to_owned(), cores, memory, free: Arc::new(memory.into()) }
     }
 }
 
 impl Device for Host {
     fn describe(&self) -> model::Device {
         let (index, backend) = ("host".to_owned(), "host".to_owned());
-        model::Device { index, backend, name: self.name.clone(), memory: Some(self.memory), ..Default::default() }
+        model::Device {
+            index,
+            backend,
+            name: self.name.clone(),
+            is_cpu: true,
+            memory: Some(self.memory),
+            ..Default::default()
+        }
+    }
+
+    fn limits(&self) -> Result<Limits> {
+        Ok(Limits { units: self.cores, largest_group: Kernel::LARGEST_GROUP, is_cpu: true, ..Limits::default() })
     }
 
     fn free_memory(&self) -> Result<u64> {
         Ok(self.free.load(Relaxed))
     }
 
+    fn load(&self, code: &Code) -> Result<Function> {
+        match code {
+            Code::BuiltIn(..) => Ok(Function { largest_group: Kernel::LARGEST_GROUP, ..Function::default() }),
+            Code::Own(own) => Err(super::wrong_language(own)),
+        }
+    }
+
+    fn limited(&self, units: u32) -> Result<Option<Arc<dyn Device>>> {
+        Ok(Some(Arc::new(Host { cores: units.min(self.cores), ..self.clone() })))
+    }
+
     fn stream(&self, name: &str, clock: Clock) -> Result<Box<dyn Stream>> {
         // Callers keep to the depth, which bounds both queues.
         let (commands, finished) = (Arc::new(Mailbox::new()), Arc::new(Mailbox::new()));
-        let (queue, done) = (commands.clone(), finished.clone());
+        let (queue, done, cores) = (commands.clone(), finished.clone(), self.cores);
         std::thread::Builder::new()
             .name(format!("q:{name}"))
-            .spawn(move || executor::serve(&queue, &done, clock))
+            .spawn(move || executor::serve(&queue, &done, cores, clock))
             .map_err(|error| Error::Failed(format!("cannot start the host device's thread: {error}")))?;
         Ok(Box::new(HostStream {
-            commands,
             finished,
-            free: self.free.clone(),
-            cached: HashMap::new(),
-            usage: PoolUsage::default(),
-            taken: 0,
-            handles: 0,
+            blocks: Blocks::new(Executor { commands, free: self.free.clone(), taken: 0, handles: 0 }),
         }))
     }
 }
 
-struct HostStream {
+/// The way to the thread that owns a stream's memory.
+struct Executor {
     commands: Arc<Mailbox<Command>>,
-    finished: Arc<Mailbox<Result<Span>>>,
     free: Arc<AtomicU64>,
-    /// Unused blocks by size. The queue is in order, so one can be reused as soon as it is freed.
-    cached: HashMap<u64, Vec<u64>>,
-    usage: PoolUsage,
     taken: u64,
     handles: u64,
 }
 
-impl HostStream {
+impl Heap for Executor {
     fn take(&mut self, bytes: u64) -> Result<u64> {
-        self.free
-            .fetch_update(Relaxed, Relaxed, |free| free.checked_sub(bytes))
-            .map_err(|_| Error::OutOfMemory(bytes))?;
-        let Ok(block) = bytemuck::allocation::try_zeroed_vec(bytes.div_ceil(4) as usize) else {
-            self.free.fetch_add(bytes, Relaxed);
-            return Err(Error::OutOfMemory(bytes));
-        };
+        draw(&self.free, bytes)?;
         self.taken += bytes;
         self.handles += 1;
+        let block =
+            bytemuck::allocation::try_zeroed_vec(bytes.div_ceil(4) as usize).map_err(|()| Error::OutOfMemory(bytes));
+        let block = block.inspect_err(|_| self.release(0, bytes))?;
         self.commands.post(Command::Adopt(self.handles, block));
         Ok(self.handles)
     }
@@ -110,13 +124,25 @@ impl HostStream {
     }
 }
 
+impl Drop for Executor {
+    fn drop(&mut self) {
+        self.commands.overrule(Command::End);
+        self.free.fetch_add(self.taken, Relaxed);
+    }
+}
+
+struct HostStream {
+    finished: Arc<Mailbox<Result<Span>>>,
+    blocks: Blocks<Executor>,
+}
+
 impl Stream for HostStream {
     fn depth(&self) -> usize {
         QUEUE_DEPTH
     }
 
     fn submit(&mut self, operation: Operation) -> Result<()> {
-        self.commands.post(Command::Run(operation));
+        self.blocks.heap.commands.post(Command::Run(operation));
         Ok(())
     }
 
@@ -125,49 +151,26 @@ impl Stream for HostStream {
     }
 
     fn allocate(&mut self, bytes: u64, source: Source) -> Result<Buffer> {
-        if source == Source::Raw {
-            return Ok(Buffer { handle: self.take(bytes)?, bytes, source });
-        }
-        let handle = match self.cached.get_mut(&bytes).and_then(Vec::pop) {
-            Some(handle) => handle,
-            None => self.take(bytes).inspect(|_| self.usage.reserved += bytes)?,
-        };
-        self.usage.used += bytes;
-        Ok(Buffer { handle, bytes, source })
+        self.blocks.allocate(bytes, source)
     }
 
     fn free(&mut self, buffer: Buffer) -> Result<()> {
-        if buffer.source == Source::Raw {
-            self.release(buffer.handle, buffer.bytes);
-        } else {
-            self.usage.used -= buffer.bytes;
-            self.cached.entry(buffer.bytes).or_default().push(buffer.handle);
-        }
+        self.blocks.free(buffer);
         Ok(())
     }
 
     fn pool_usage(&mut self) -> Result<PoolUsage> {
-        Ok(self.usage)
+        Ok(self.blocks.usage)
     }
 
     fn trim(&mut self) -> Result<()> {
-        self.usage.reserved = self.usage.used;
-        for (bytes, handles) in std::mem::take(&mut self.cached) {
-            handles.into_iter().for_each(|handle| self.release(handle, bytes));
-        }
+        self.blocks.trim();
         Ok(())
     }
 
     fn read(&mut self, buffer: Buffer) -> Result<Vec<f32>> {
         let (reply, contents) = crossbeam_channel::bounded(1);
-        self.commands.post(Command::Read(buffer.handle, reply));
+        self.blocks.heap.commands.post(Command::Read(buffer.handle, reply));
         contents.recv().map_err(|_| Error::Lost("its thread ended".to_owned()))
-    }
-}
-
-impl Drop for HostStream {
-    fn drop(&mut self) {
-        self.commands.overrule(Command::End);
-        self.free.fetch_add(self.taken, Relaxed);
     }
 }

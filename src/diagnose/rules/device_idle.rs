@@ -25,7 +25,9 @@ fn users(run: &Run, device: &DeviceView) -> Vec<GpuUser> {
 /// False only for a GPU whose users are all known to be other programs.
 pub fn is_the_jobs(run: &Run, device: &DeviceView) -> bool {
     let users = users(run, device);
-    device.device.is_some() || users.is_empty() || users.iter().any(|user| user.in_job != Some(false))
+    // Most machines have such a GPU only for their display.
+    let is_drm = device.gpu.as_ref().is_some_and(|(_, gpu)| gpu.drm_driver.is_some());
+    device.device.is_some() || (users.is_empty() && !is_drm) || users.iter().any(|user| user.in_job != Some(false))
 }
 
 /// Causes that say no more than that threads wait, which they also do for a device.
@@ -66,7 +68,7 @@ pub fn find(run: &Run, device: &DeviceView, findings: &mut Vec<Finding>) {
             || matches!(finding.cause, Cause::LockContention | Cause::Straggler | Cause::WorkersExited);
         is_rest && mean_busy(run, device, finding.span) >= Some(DEVICE_HEALTHY)
     };
-    findings.retain(|finding| !(has_own_work && device.backend() != "host" && is_harmless(finding)));
+    findings.retain(|finding| !(has_own_work && !device.is_cpu() && is_harmless(finding)));
 
     let drops = run.drops(&|grid| busy(run, device, grid), span);
     for drop in drops.iter().filter(|drop| drop.low < DEVICE_HEALTHY) {

@@ -74,7 +74,7 @@ pub fn find(run: &Run) -> Vec<Finding> {
         let series =
             device.device_id().map(|id| (id, Metric::PoolReserved)).or(device.gpu_id().map(|id| (id, Metric::Memory)));
         let Some(climb) = series.and_then(|(id, metric)| Climb::of(run, id, metric)) else { continue };
-        on_host += if device.backend() == "host" { climb.to - climb.from } else { 0.0 };
+        on_host += if device.is_cpu() { climb.to - climb.from } else { 0.0 };
         let room = device_memory(device, &latest(&climb)).map(|all| (all - climb.to, "the device"));
         let finding =
             climb.finding(Cause::PoolGrowth, &format!("the memory held on {}", device.label()), room, POOL_ADVICE);

@@ -16,6 +16,7 @@ mod oversubscription;
 mod quota;
 mod steal;
 mod straggler;
+mod tail_wave;
 mod unexplained;
 mod waiting;
 mod warm_up;
@@ -139,7 +140,7 @@ pub fn devices(run: &Run, findings: &mut Vec<Finding>) {
     for device in &run.devices {
         device_idle::find(run, device, findings);
     }
-    let rules = [gpu_throttle::find, gpu_shared::find, hung::find, feeder::find, warm_up::find];
+    let rules = [gpu_throttle::find, gpu_shared::find, hung::find, feeder::find, tail_wave::find, warm_up::find];
     for device in run.devices.iter().filter(|device| device_idle::is_the_jobs(run, device)) {
         for finding in rules.iter().filter_map(|rule| rule(run, device)) {
             // Threads that wait for a troubled device are its symptom.

@@ -1,6 +1,7 @@
-//! NVIDIA GPUs as their driver describes them, through NVML. No CUDA context is created.
+//! GPUs as their drivers describe them: NVIDIA's through NVML, with no CUDA context, and others through DRM.
 
 mod check;
+mod drm;
 mod fields;
 mod users;
 
@@ -11,7 +12,9 @@ use nvml_wrapper::{Device, Nvml};
 
 pub use check::{GpuReport, survey};
 
-use super::{Every, Members};
+pub use drm::DrmSampler;
+
+use super::{Every, Members, Roots};
 use crate::model::{Batch, Gpu, Id, MarkKind, Nanos, SECOND};
 use fields::read_fields;
 use users::Users;
@@ -39,7 +42,7 @@ pub fn list(nvml: &Nvml) -> Vec<Listed<'_>> {
         let known = device.as_ref().ok();
         let uuid = known.and_then(|device| device.uuid().ok()).unwrap_or_else(|| format!("unidentified-{index}"));
         let name = known.and_then(|device| device.name().ok()).unwrap_or_else(|| "NVIDIA GPU".to_owned());
-        Listed { info: Gpu { index, uuid, name, lost_at: None }, device }
+        Listed { info: Gpu { index, uuid, name, ..Gpu::default() }, device }
     }
     let mut all = Vec::new();
     for index in 0..nvml.device_count().unwrap_or(0) {
@@ -68,6 +71,7 @@ struct Known {
 
 /// Outlives any one listing, so that a GPU keeps its history when handles are reopened.
 pub struct GpuSampler {
+    drm: DrmSampler,
     by_uuid: BTreeMap<String, Known>,
     members: Members,
     slow: Every,
@@ -78,6 +82,7 @@ pub struct GpuSampler {
 impl GpuSampler {
     pub fn new(members: Members) -> Self {
         Self {
+            drm: DrmSampler::new(Roots::system(), members.clone()),
             by_uuid: BTreeMap::new(),
             members,
             slow: Every::default(),
@@ -86,18 +91,20 @@ impl GpuSampler {
         }
     }
 
-    /// Says, once, why there will be no figures.
-    pub fn give_up(&mut self, why: &str) -> Batch {
+    /// Goes on without NVML. Returns whether any GPU is left, and says once why if none is.
+    pub fn give_up(&mut self, why: &str) -> (Batch, bool) {
         let mut out = Batch::default();
         std::mem::take(&mut self.by_uuid).into_values().for_each(|known| out.retire(known.id));
-        if !std::mem::replace(&mut self.has_given_up, true) {
+        let has_others = self.drm.has_cards(&mut out);
+        if !std::mem::replace(&mut self.has_given_up, true) && !has_others {
             out.note(format!("GPUs are not measured: {why}"));
         }
-        out
+        (out, has_others)
     }
 
     pub fn sample(&mut self, gpus: &[Listed<'_>], now: Nanos) -> Batch {
         let (mut out, with_users) = (Batch::default(), self.slow.is_due(now, SECOND));
+        self.drm.sample(now, &mut out);
         for Listed { info, device } in gpus {
             // A GPU that is lost no longer tells its UUID.
             let is_same = |known: &&Known| device.is_err() && known.info.index == info.index;

@@ -94,6 +94,7 @@ impl Dashboard {
             devices: timeline.devices(),
             gutter,
             filter: &self.filter,
+            results: &self.results,
             findings: &self.findings,
             opened_finding: self.findings.iter().find(|finding| Some(finding.cause) == self.opened_finding),
         };

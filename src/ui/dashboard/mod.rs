@@ -62,6 +62,7 @@ pub struct Dashboard {
     opened_pools: HashSet<u64>,
     opened_thread: Option<Id>,
     findings: Vec<Finding>,
+    results: crate::timeline::Results,
     /// The end of the recording when it was last diagnosed, and when that is next due.
     diagnosed: (Nanos, Nanos),
     opened_finding: Option<Cause>,
@@ -89,6 +90,7 @@ impl Dashboard {
             opened_pools,
             opened_thread: None,
             findings: Vec::new(),
+            results: Default::default(),
             diagnosed: (0, 0),
             opened_finding: None,
             filter,
@@ -112,6 +114,7 @@ impl Dashboard {
         if end != last && (end >= due || !self.is_growing) {
             let began = thread_cpu_time();
             self.findings = diagnose::findings(&self.timeline);
+            self.results = self.timeline.results();
             self.diagnosed = (end, end + ((thread_cpu_time() - began) * 300).clamp(SECOND * 9 / 10, 10 * SECOND));
         }
     }

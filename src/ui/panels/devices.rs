@@ -27,11 +27,8 @@ pub fn draw(view: &View, extras: &mut Extras, area: Rect, buffer: &mut Buffer) -
     let Some(device) = extras.selection.current().and_then(|index| devices.get(index as usize)) else {
         return Vec::new();
     };
-    let on_host = device
-        .device
-        .iter()
-        .filter(|_| device.backend() == "host")
-        .map(|(_, device)| format!("on the CPU: {}", device.reason));
+    let on_host =
+        device.device.iter().filter(|_| device.is_cpu()).map(|(_, device)| format!("on the CPU: {}", device.reason));
     let name =
         if devices.len() > 1 { format!("{}: {}", device.label(), device.name()) } else { device.name().to_owned() };
     let mut caption: Vec<_> = on_host.chain([name]).collect();

@@ -8,6 +8,7 @@ mod kernels;
 mod memory;
 mod output;
 mod processes;
+mod results;
 mod states;
 mod streams;
 pub mod thread_history;
@@ -35,6 +36,7 @@ pub enum Panel {
     Processes,
     Output,
     Findings,
+    Results,
 }
 
 /// What a panel needs beyond the view.
@@ -59,7 +61,7 @@ impl Extras<'_> {
 pub type Heights = (u16, u16);
 
 impl Panel {
-    pub const ALL: [Panel; 10] = [
+    pub const ALL: [Panel; 11] = [
         Panel::Cpu,
         Panel::Devices,
         Panel::Threads,
@@ -70,10 +72,12 @@ impl Panel {
         Panel::Processes,
         Panel::Output,
         Panel::Findings,
+        Panel::Results,
     ];
 
     pub fn digit(self) -> char {
-        char::from(b'0' + (self as u8 + 1) % 10)
+        // A profile has no output, and a command no results.
+        char::from(b'0' + (if self == Panel::Results { Panel::Output } else { self } as u8 + 1) % 10)
     }
 
     pub fn title(self) -> String {
@@ -102,6 +106,12 @@ impl Panel {
             Panel::Processes => (view.job.mode != Mode::Run).then_some(if is_overview { (8, 1000) } else { (3, 6) }),
             Panel::Findings if view.opened_finding.is_some() => Some((7, 8)),
             Panel::Findings => (!view.findings.is_empty()).then_some((3, 6)),
+            Panel::Results => view
+                .results
+                .points
+                .first()
+                .filter(|point| point.about.of > 1 || point.about.is_in_step)
+                .map(|point| (rows(point.about.of as usize + 1).min(5), rows(point.about.of as usize + 1).min(21))),
             Panel::Output => has_log.then_some((3, 10)),
         }
     }
@@ -117,6 +127,7 @@ impl Panel {
             Panel::Events => events::draw,
             Panel::Processes => processes::draw,
             Panel::Output => output::draw,
+            Panel::Results => results::draw,
             Panel::Findings => findings::draw,
         };
         let mut caption = draw(view, extras, area, buffer);

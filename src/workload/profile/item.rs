@@ -151,6 +151,10 @@ impl Item {
         self.text().ok().map(str::to_owned)
     }
 
+    pub fn is(&self, word: &str) -> bool {
+        self.text().is_ok_and(|text| text.trim().eq_ignore_ascii_case(word))
+    }
+
     /// What a name stands for, in any letter case.
     pub fn choice<T: Copy>(&self, what: &str, choices: &[(&str, T)]) -> Result<T> {
         let given = self.plain_text().unwrap_or_else(|| self.json().to_string());

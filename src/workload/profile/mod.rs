@@ -1,6 +1,8 @@
 //! Reads a profile's TOML into plans, refusing anything wrong with the place and the remedy.
 
+mod experiments;
 mod item;
+mod launches;
 mod parameters;
 mod steps;
 
@@ -8,18 +10,25 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use super::plan::{Group, Phase, Plan, PoolLimit};
-use crate::model::text;
+use super::plan::{Group, Phase, Plan, PoolLimit, Trials};
+use crate::device::Code;
+use crate::model::{Nanos, SECOND, text, units};
 use item::{Item, Scope, Table};
 use parameters::Parameters;
 use steps::StepReader;
 
-const BUILT_IN: &[(&str, &str)] = &[
-    ("tour", include_str!("../../../profiles/tour.toml")),
-    ("matmul-trials", include_str!("../../../profiles/matmul-trials.toml")),
-    ("vortex", include_str!("../../../profiles/vortex.toml")),
-];
+macro_rules! built_in {
+    ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../../profiles/", $name, ".toml")))),*] };
+}
 
+const BUILT_IN: &[(&str, &str)] = built_in!(
+    "tour" "matmul-trials" "vortex" "group-size" "peak-flops" "sm-scaling" "waves" "streams" "launch-limits"
+    "chunk-dropoff" "round-robin" "memory-admission" "server-pool" "bus-contention" "multi-node"
+);
+
+const USUAL_TIME_LIMIT: Nanos = SECOND / 2;
+/// For the time limits of all points together.
+const LONGEST_SWEEP: Nanos = 24 * 3600 * SECOND;
 const LARGEST_FILE: u64 = 1 << 20;
 const MOST_WORKERS: u64 = 4096;
 const MOST_TRIALS: u64 = 100_000;
@@ -43,6 +52,8 @@ type Result<T> = std::result::Result<T, Fault>;
 pub struct Hardware {
     pub is_gpu: bool,
     pub cpus: usize,
+    /// The compute units of a device.
+    pub units: u32,
     /// What one device could give now, once that is known.
     pub device_memory: Option<u64>,
 }
@@ -66,14 +77,7 @@ impl Profile {
             let advice = text::suggest(name, BUILT_IN.iter().map(|&(name, _)| name));
             return Err(Error(format!("`{name}` is neither a file nor a built-in profile; {advice}")));
         }
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(name).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| Error(format!("cannot read {name}: {error}")))? as u64 > LARGEST_FILE {
-            return Err(Error(format!("{name} is over 1 MiB, too large to be a profile")));
-        }
-        let text = String::from_utf8(bytes)
-            .map_err(|_| Error(format!("{name} is not UTF-8 text; save it as UTF-8, as TOML requires")))?;
-        Ok(Profile { name: name.to_owned(), text })
+        Ok(Profile { name: name.to_owned(), text: read_text(Path::new(name), "profile").map_err(Error)? })
     }
 
     pub fn description(&self) -> String {
@@ -85,8 +89,26 @@ impl Profile {
     pub fn plans(&self, settings: &[String], hardware: Hardware) -> std::result::Result<Vec<Plan>, Error> {
         let read = || {
             let root = Item::parse(&self.text)?;
-            let points = Parameters::read(root.entry("parameters"), settings, hardware.is_gpu)?.points()?;
-            points.iter().map(|scope| plan(&root, scope, hardware)).collect::<Result<_>>()
+            let parameters = Parameters::read(root.entry("parameters"), settings, hardware)?;
+            let (swept, folder) = (parameters.swept(), Path::new(&self.name).parent().unwrap_or(Path::new("")));
+            let plans = parameters
+                .points()?
+                .iter()
+                .map(|scope| plan(&root, scope, folder, swept.clone(), hardware))
+                .collect::<Result<Vec<_>>>()?;
+            let limit = |plan: &Plan| if let Trials::UntilSettled(limit) = plan.trials { limit as f64 } else { 0.0 };
+            match plans.iter().map(limit).sum::<f64>() {
+                time if time <= LONGEST_SWEEP as f64 => Ok(plans),
+                time => {
+                    let [size, time] = [units::counted(plans.len(), "combination"), units::duration(time)];
+                    Err(Fault {
+                        place: None,
+                        message: format!(
+                            "{size} could take {time}, and a sweep may take a day; shorten the lists or `time_limit`"
+                        ),
+                    })
+                }
+            }
         };
         read().map_err(|fault| self.explain(fault))
     }
@@ -105,12 +127,34 @@ impl Profile {
     }
 }
 
-fn plan(root: &Item, scope: &Scope, hardware: Hardware) -> Result<Plan> {
-    let top = root.table(scope, &["description", "parameters", "trials", "overlap_trials", "pool_limit", "groups"])?;
+fn read_text(path: &Path, what: &str) -> std::result::Result<String, String> {
+    let (mut bytes, name) = (Vec::new(), path.display());
+    let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| format!("cannot read {name}: {error}"))? as u64 > LARGEST_FILE {
+        return Err(format!("{name} is over 1 MiB, too large to be a {what}"));
+    }
+    String::from_utf8(bytes).map_err(|_| format!("{name} is not UTF-8 text; save it as UTF-8"))
+}
+
+fn plan(root: &Item, scope: &Scope, folder: &Path, swept: Option<String>, hardware: Hardware) -> Result<Plan> {
+    let keys = [
+        "description",
+        "parameters",
+        "trials",
+        "time_limit",
+        "warm_up",
+        "overlap_trials",
+        "pool_limit",
+        "devices",
+        "against",
+        "plot",
+        "groups",
+    ];
+    let top = root.table(scope, &keys)?;
     let (mut locks, mut groups, mut workers) = (Vec::new(), Vec::new(), 0);
     for item in top.required("groups")?.list()? {
-        let table = item.table(scope, &["name", "workers", "setup", "steps", "phases"])?;
-        let group = group(&table, &mut locks, hardware)?;
+        let table = item.table(scope, &["name", "workers", "units", "setup", "steps", "phases"])?;
+        let group = group(&table, StepReader::new(scope, folder, &mut locks, hardware.device_memory), hardware)?;
         workers += group.workers as u64;
         if workers > MOST_WORKERS {
             return Err(item.fault(format!("the groups have over {MOST_WORKERS} workers in all")));
@@ -119,16 +163,33 @@ fn plan(root: &Item, scope: &Scope, hardware: Hardware) -> Result<Plan> {
     }
     let pool_limit = match top.optional("pool_limit")? {
         None => PoolLimit::ShareOfDevice(PoolLimit::DEFAULT_SHARE),
-        Some(item) if item.plain_text().is_some_and(|text| text.eq_ignore_ascii_case("one-trial")) => {
-            PoolLimit::OneTrial
-        }
+        Some(item) if item.is("one-trial") => PoolLimit::OneTrial,
         Some(item) => item
             .share()
             .map_or_else(|| item.bytes(0).map(PoolLimit::Bytes), |share| Ok(PoolLimit::ShareOfDevice(share)))?,
     };
+    let time_limit = top.optional("time_limit")?.map_or(Ok(USUAL_TIME_LIMIT), Item::duration)?;
+    let trials = match top.optional("trials")? {
+        Some(item) if !item.is("auto") => Trials::Count(item.count(1..=MOST_TRIALS)? as u32),
+        // Steps that repeat for a set time would always take just that.
+        None if swept.is_none()
+            || groups.iter().flat_map(|group| &group.phases).any(|phase| phase.duration.is_some()) =>
+        {
+            Trials::Count(1)
+        }
+        _ => Trials::UntilSettled(time_limit),
+    };
+    let has_own_code = groups.iter().flat_map(|group| &group.needs.calls).any(|call| matches!(call.code, Code::Own(_)));
+    let usual_warm_up = u64::from(has_own_code || matches!(trials, Trials::UntilSettled(_)));
+    let names: Vec<_> = scope.iter().map(|(name, _)| (name.as_str(), name)).collect();
+    let against = top.optional("against")?.map(|item| item.choice("parameter", &names)).transpose()?.cloned();
     Ok(Plan {
         parameters: scope.iter().map(|(name, item)| (name.clone(), item.json())).collect(),
-        trials: top.optional("trials")?.map_or(Ok(1), |item| item.count(1..=MOST_TRIALS))? as u32,
+        trials,
+        warm_up: top.optional("warm_up")?.map_or(Ok(usual_warm_up), |item| item.count(0..=MOST_TRIALS))? as u32,
+        devices: top.optional("devices")?.map_or(Ok(MOST_WORKERS), |item| item.count(1..=MOST_WORKERS))? as usize,
+        against: against.or(swept),
+        plot: top.optional("plot")?.map(|item| item.text().map(str::to_owned)).transpose()?,
         overlap_trials: top.optional("overlap_trials")?.map_or(Ok(false), Item::flag)?,
         pool_limit,
         groups,
@@ -136,8 +197,7 @@ fn plan(root: &Item, scope: &Scope, hardware: Hardware) -> Result<Plan> {
     })
 }
 
-fn group(table: &Table, locks: &mut Vec<String>, hardware: Hardware) -> Result<Group> {
-    let mut reader = StepReader::new(table.scope, locks, hardware.device_memory);
+fn group(table: &Table, mut reader: StepReader, hardware: Hardware) -> Result<Group> {
     let setup = table.optional("setup")?.map_or(Ok(Vec::new()), |steps| reader.once(steps))?;
     let phases = reader.looping(|reader| match (table.optional("steps")?, table.optional("phases")?) {
         (Some(steps), None) => Ok(vec![Phase { name: None, duration: None, steps: reader.once(steps)? }]),
@@ -152,15 +212,15 @@ fn group(table: &Table, locks: &mut Vec<String>, hardware: Hardware) -> Result<G
         Some(share) => Ok(((share * hardware.cpus as f64).round() as u64).clamp(1, MOST_WORKERS)),
         None => item.count(1..=MOST_WORKERS),
     })?;
-    let (buffers, device_bytes, host_bytes) = reader.needs();
+    let units =
+        table.optional("units")?.filter(|item| !item.is("all")).map(|item| item.count(1..=1 << 20)).transpose()?;
     Ok(Group {
         name: table.required("name")?.text()?.to_owned(),
         workers: workers as usize,
         setup,
         phases,
-        buffers,
-        device_bytes,
-        host_bytes,
+        units: units.map(|units| units as u32),
+        needs: reader.needs,
     })
 }
 

@@ -1,20 +1,22 @@
 //! Reads steps, following each buffer so that no kernel can ever be given too small a one.
 
+use std::path::Path;
+
 use super::Result;
 use super::item::{Item, Scope, Table};
-use crate::device::Kernel;
+use crate::device::HostMemory;
 use crate::model::{text, units};
-use crate::workload::plan::{Slot, Step};
+use crate::workload::plan::{Needs, Slot, Step};
 
 const DEEPEST_NESTING: usize = 6;
-const MOST_REPEATS: u64 = 1_000_000_000_000_000;
-const ELEMENT_BYTES: u64 = 4;
+pub(super) const MOST_REPEATS: u64 = 1_000_000_000_000_000;
+pub(super) const ELEMENT_BYTES: u64 = 4;
 
 type Read = fn(&mut StepReader, &Table) -> Result<Vec<Step>>;
 
-/// Each kind of step, the keys that it takes beside `do`, and how it is read.
+/// Each kind of step, the keys that it takes beside `do`, and how it is read. A kernel checks its own keys.
 const KINDS: &[(&str, (&[&str], Read))] = &[
-    ("cpu", (&["time", "operations"], |_, table| cpu(table))),
+    ("cpu", (&["time", "operations", "flops"], |_, table| cpu(table))),
     ("memory", (&["bytes"], |reader, table| reader.memory(table))),
     ("sleep", (&["time"], |_, table| Ok(vec![Step::Sleep(table.required("time")?.duration()?)]))),
     ("lock", (&["name", "steps"], |reader, table| reader.lock(table))),
@@ -22,56 +24,58 @@ const KINDS: &[(&str, (&[&str], Read))] = &[
     ("repeat", (&["times", "steps"], |reader, table| reader.repeat(table))),
     ("alloc", (&["buffers", "shape", "bytes"], |reader, table| reader.allocate(table))),
     ("free", (&["buffers", "release"], |reader, table| reader.free(table))),
-    ("upload", (&["buffer"], |reader, table| reader.on_buffer(table, Step::Upload))),
-    ("download", (&["buffer"], |reader, table| reader.on_buffer(table, Step::Download))),
-    ("memset", (&["buffer"], |reader, table| reader.on_buffer(table, Step::Memset))),
-    ("kernel", (&["name", "out", "inputs", "n", "scale"], |reader, table| reader.kernel(table))),
+    (
+        "upload",
+        (&["buffer", "memory"], |reader, table| Ok(vec![Step::Upload(reader.slot(table)?, host_memory(table)?)])),
+    ),
+    (
+        "download",
+        (&["buffer", "memory"], |reader, table| Ok(vec![Step::Download(reader.slot(table)?, host_memory(table)?)])),
+    ),
+    ("memset", (&["buffer"], |reader, table| Ok(vec![Step::Memset(reader.slot(table)?)]))),
+    ("kernel", (&[], |reader, table| reader.kernel(table.item))),
+    ("measure", (&["name", "steps"], |reader, table| reader.measure(table))),
+    ("round_trip", (&["buffer", "rounds", "exclusion", "memory"], |reader, table| reader.round_trip(table))),
+    ("chunks", (&["chunks", "time", "fault"], |reader, table| reader.chunks(table))),
+    ("turns", (&["tasks", "work", "wait", "quantum", "switch_cost", "time"], |reader, table| reader.turns(table))),
+    ("tasks", (&["tasks", "threads", "budget", "policy"], |reader, table| reader.tasks(table))),
+    ("serve", (&["clients", "threads", "work", "wait", "time"], |reader, table| reader.server(table))),
     ("vortex", (&["n", "steps", "dt", "form", "release"], |reader, table| reader.vortex(table))),
     ("sync", (&[], |_, _| Ok(vec![Step::Sync]))),
 ];
 
 pub struct StepReader<'a> {
-    scope: &'a Scope,
+    pub(super) scope: &'a Scope,
+    /// Where the profile is, and so the files that it names.
+    pub(super) folder: &'a Path,
     locks: &'a mut Vec<String>,
     device_memory: Option<u64>,
     /// Each buffer's name, and its size while it is allocated.
     buffers: Vec<(String, Option<u64>)>,
     held: u64,
-    most_held: u64,
-    host_bytes: u64,
+    pub needs: Needs,
     depth: usize,
     in_lock: bool,
-    is_second_pass: bool,
+    pub(super) is_second_pass: bool,
 }
 
 impl<'a> StepReader<'a> {
-    pub fn new(scope: &'a Scope, locks: &'a mut Vec<String>, device_memory: Option<u64>) -> Self {
-        Self {
-            scope,
-            locks,
-            device_memory,
-            buffers: Vec::new(),
-            held: 0,
-            most_held: 0,
-            host_bytes: 0,
-            depth: 0,
-            in_lock: false,
-            is_second_pass: false,
-        }
-    }
-
-    /// The buffers, device bytes and host bytes that one worker needs.
-    pub fn needs(&self) -> (usize, u64, u64) {
-        (self.buffers.len(), self.most_held, self.host_bytes)
+    pub fn new(scope: &'a Scope, folder: &'a Path, locks: &'a mut Vec<String>, device_memory: Option<u64>) -> Self {
+        let (buffers, held, needs, depth, in_lock, is_second_pass) = Default::default();
+        Self { scope, folder, locks, device_memory, buffers, held, needs, depth, in_lock, is_second_pass }
     }
 
     pub fn once(&mut self, list: &Item) -> Result<Vec<Step>> {
         let mut steps = Vec::new();
         for item in list.list()? {
             item.entries()?;
-            let kind = Table { item, scope: self.scope }.required("do")?;
+            let table = Table { item, scope: self.scope };
+            let kind = table.required("do")?;
             let (keys, read) = kind.choice("step", KINDS)?;
-            steps.extend(read(self, &item.table(self.scope, &[&["do"], keys].concat())?)?);
+            if !kind.is("kernel") {
+                item.table(self.scope, &[&["do"], keys].concat())?;
+            }
+            steps.extend(read(self, &table)?);
         }
         Ok(steps)
     }
@@ -93,7 +97,7 @@ impl<'a> StepReader<'a> {
         read(self, table.required("steps")?).inspect(|_| self.depth -= 1)
     }
 
-    fn outside_lock(&self, table: &Table, what: &str) -> Result<()> {
+    pub(super) fn outside_lock(&self, table: &Table, what: &str) -> Result<()> {
         if self.in_lock {
             Err(table.item.fault(format!("{what} inside a lock could wait for ever; move it out")))
         } else {
@@ -101,45 +105,61 @@ impl<'a> StepReader<'a> {
         }
     }
 
-    fn lock(&mut self, table: &Table) -> Result<Vec<Step>> {
-        self.outside_lock(table, "a lock")?;
-        let name = table.optional("name")?.map_or(Ok(""), Item::text)?;
+    pub(super) fn lock_named(&mut self, name: &str) -> usize {
         let index = self.locks.iter().position(|known| known == name).unwrap_or(self.locks.len());
         if index == self.locks.len() {
             self.locks.push(name.to_owned());
         }
+        index
+    }
+
+    fn lock(&mut self, table: &Table) -> Result<Vec<Step>> {
+        self.outside_lock(table, "a lock")?;
+        let index = self.lock_named(table.optional("name")?.map_or(Ok(""), Item::text)?);
         self.in_lock = true;
         let steps = self.nested(table, Self::once)?;
         self.in_lock = false;
         Ok(vec![Step::Lock(index, steps)])
     }
 
+    fn repeated(&mut self, table: &Table) -> Result<Vec<Step>> {
+        self.nested(table, |reader, steps| reader.looping(|reader| reader.once(steps)))
+    }
+
     fn repeat(&mut self, table: &Table) -> Result<Vec<Step>> {
-        let times = table.required("times")?.count(1..=MOST_REPEATS)?;
-        Ok(vec![Step::Repeat(times, self.nested(table, |reader, steps| reader.looping(|reader| reader.once(steps)))?)])
+        let item = table.required("times")?;
+        match item.flag().map(u64::from).or_else(|_| item.count(0..=MOST_REPEATS))? {
+            0 => Ok(Vec::new()),
+            times => Ok(vec![Step::Repeat(times, self.repeated(table)?)]),
+        }
+    }
+
+    fn measure(&mut self, table: &Table) -> Result<Vec<Step>> {
+        Ok(vec![Step::Measure(table.required("name")?.text()?.to_owned(), self.repeated(table)?)])
     }
 
     fn memory(&mut self, table: &Table) -> Result<Vec<Step>> {
         let bytes = table.required("bytes")?.bytes(16)?;
-        self.host_bytes = self.host_bytes.max(bytes);
+        self.needs.host_bytes = self.needs.host_bytes.max(bytes);
         Ok(vec![Step::Memory(bytes)])
     }
 
     /// Allocating a name again leaves the old memory held, as a leak does.
-    fn bind(&mut self, name: &str, bytes: u64, blame: &Item) -> Result<Step> {
+    pub(super) fn bind(&mut self, name: &str, bytes: u64, blame: &Item, steps: &mut Vec<Step>) -> Result<Slot> {
         let slot = self.buffers.iter().position(|(known, _)| known == name).unwrap_or(self.buffers.len());
         if slot == self.buffers.len() {
             self.buffers.push((name.to_owned(), None));
         }
-        self.buffers[slot].1 = Some(bytes);
+        (self.buffers[slot].1, self.needs.buffers) = (Some(bytes), self.buffers.len());
+        steps.push(Step::Allocate(slot, bytes));
         self.held = self.held.saturating_add(bytes);
         if !self.is_second_pass {
-            self.most_held = self.most_held.max(self.held);
+            self.needs.device_bytes = self.needs.device_bytes.max(self.held);
         }
-        match self.device_memory.filter(|&free| self.most_held > free) {
-            None => Ok(Step::Allocate(slot, bytes)),
+        match self.device_memory.filter(|&free| self.needs.device_bytes > free) {
+            None => Ok(slot),
             Some(free) => {
-                let [needed, free] = [self.most_held, free].map(|bytes| units::bytes(bytes as f64));
+                let [needed, free] = [self.needs.device_bytes, free].map(|bytes| units::bytes(bytes as f64));
                 Err(blame.fault(format!(
                     "this size needs {needed} of device memory, and {free} is free; choose a smaller one"
                 )))
@@ -148,14 +168,14 @@ impl<'a> StepReader<'a> {
     }
 
     /// Forgets a name, and frees its memory unless that is to be held.
-    fn unbind(&mut self, slot: Slot, release: bool) -> Option<Step> {
+    pub(super) fn unbind(&mut self, slot: Slot, release: bool) -> Option<Step> {
         let bytes = self.buffers[slot].1.take().filter(|_| release)?;
         self.held = self.held.saturating_sub(bytes);
         Some(Step::Free(slot))
     }
 
     /// The slot and size of a buffer that is allocated.
-    fn buffer(&self, item: &Item) -> Result<(Slot, u64)> {
+    pub(super) fn buffer(&self, item: &Item) -> Result<(Slot, u64)> {
         let name = item.resolved(self.scope)?.text()?;
         match self.buffers.iter().enumerate().find(|(_, (known, _))| known == name) {
             Some((slot, &(_, Some(bytes)))) => Ok((slot, bytes)),
@@ -173,8 +193,8 @@ impl<'a> StepReader<'a> {
         }
     }
 
-    fn on_buffer(&self, table: &Table, step: fn(Slot) -> Step) -> Result<Vec<Step>> {
-        self.buffer(table.required("buffer")?).map(|(slot, _)| vec![step(slot)])
+    fn slot(&self, table: &Table) -> Result<Slot> {
+        self.buffer(table.required("buffer")?).map(|(slot, _)| slot)
     }
 
     fn allocate(&mut self, table: &Table) -> Result<Vec<Step>> {
@@ -190,7 +210,11 @@ impl<'a> StepReader<'a> {
             }
             _ => return Err(table.item.fault("`alloc` needs either `shape` or `bytes`")),
         };
-        table.required("buffers")?.one_or_more()?.iter().map(|name| self.bind(name.text()?, bytes, blame)).collect()
+        let mut steps = Vec::new();
+        for name in table.required("buffers")?.one_or_more()? {
+            self.bind(name.text()?, bytes, blame, &mut steps)?;
+        }
+        Ok(steps)
     }
 
     fn free(&mut self, table: &Table) -> Result<Vec<Step>> {
@@ -198,117 +222,23 @@ impl<'a> StepReader<'a> {
         let free = |name| self.buffer(name).map(|(slot, _)| self.unbind(slot, release)).transpose();
         table.required("buffers")?.one_or_more()?.iter().filter_map(free).collect()
     }
-
-    fn kernel(&mut self, table: &Table) -> Result<Vec<Step>> {
-        let kernel = table.required("name")?.choice("kernel", &Kernel::ALL.map(|kernel| (kernel.name(), kernel)))?;
-        let (out_item, name) = (table.required("out")?, kernel.name());
-        let (out, out_bytes) = self.buffer(out_item)?;
-        // An element-wise kernel fills its output unless told otherwise.
-        let (n, blame) = match table.optional("n")? {
-            None if kernel.sizes(3).inputs[0] <= 3 && kernel.sizes(3).out == 3 => (out_bytes / ELEMENT_BYTES, out_item),
-            _ => table.required("n").and_then(|item| Ok((item.count(1..=Kernel::MOST_ELEMENTS)?, item)))?,
-        };
-        let n = indexable(kernel, n, blame)?;
-        let sizes = kernel.sizes(n);
-        let inputs = table.optional("inputs")?.map_or(Ok(&[][..]), Item::one_or_more)?;
-        let wanted = sizes.inputs.iter().filter(|&&size| size > 0).count();
-        if inputs.len() != wanted {
-            return Err(table.item.fault(format!(
-                "`{name}` takes {}, not {}",
-                units::counted(wanted, "input"),
-                inputs.len()
-            )));
-        }
-        let mut slots = [out; 3];
-        for (index, (item, elements)) in
-            [out_item].into_iter().chain(inputs).zip([sizes.out, sizes.inputs[0], sizes.inputs[1]]).enumerate()
-        {
-            let (slot, bytes) = self.buffer(item)?;
-            if bytes < elements * ELEMENT_BYTES {
-                let [elements, held] = [elements, bytes / ELEMENT_BYTES].map(|count| units::count(count as f64));
-                return Err(item.fault(format!(
-                    "`{name}` with n = {n} needs {elements} elements here, and this buffer has {held}"
-                )));
-            } else if index > 0 && slot == out {
-                return Err(item.fault("a kernel's output cannot also be an input; use a second buffer"));
-            }
-            slots[index] = slot;
-        }
-        let scale = table.optional("scale")?.map_or(Ok(1.0), Item::number)? as f32;
-        Ok(vec![Step::Launch { kernel, out, inputs: [slots[1], slots[2]], n, scale }])
-    }
-
-    /// A whole simulation of point vortices, as the plainer steps that it is made of.
-    fn vortex(&mut self, table: &Table) -> Result<Vec<Step>> {
-        let is_fused = table
-            .optional("form")?
-            .map_or(Ok(true), |form| form.choice("form", &[("fused", true), ("expanded", false)]))?;
-        let (size, scale) = (table.required("n")?, table.optional("dt")?.map_or(Ok(0.1), Item::number)? as f32);
-        let largest = if is_fused { Kernel::VortexFused } else { Kernel::VortexQuotients };
-        let n = indexable(largest, size.count(1..=Kernel::MOST_ELEMENTS)?, size)?;
-        let (points, square) = (u64::from(n), if is_fused { None } else { Some(largest.sizes(n).out) });
-        let arrays = [
-            ("c", Some(points)),
-            ("z", Some(2 * points)),
-            ("next z", Some(2 * points)),
-            ("differences", square),
-            ("quotients", square),
-        ];
-        let (mut steps, mut slots) = (Vec::new(), Vec::new());
-        for (name, elements) in arrays.into_iter().filter_map(|(name, elements)| Some((name, elements?))) {
-            let step = self.bind(&format!("the vortex's {name}"), elements * ELEMENT_BYTES, size)?;
-            slots.extend(if let Step::Allocate(slot, _) = step { Some(slot) } else { None });
-            steps.push(step);
-        }
-        let (c, z, next) = (slots[0], slots[1], slots[2]);
-        let launch = |kernel, out, inputs| Step::Launch { kernel, out, inputs, n, scale };
-        let mut one_step = match slots[3..] {
-            [differences, quotients] => vec![
-                launch(Kernel::VortexDifferences, differences, [z, z]),
-                launch(Kernel::VortexQuotients, quotients, [differences, c]),
-                launch(Kernel::VortexSum, next, [z, quotients]),
-            ],
-            _ => vec![launch(Kernel::VortexFused, next, [z, c])],
-        };
-        one_step.push(Step::Swap(z, next));
-        steps.extend([
-            Step::Launch { kernel: Kernel::RandomNormal, out: z, inputs: [z; 2], n: 2 * n, scale: 1.0 },
-            Step::Launch { kernel: Kernel::RandomNormal, out: c, inputs: [c; 2], n, scale: 0.01 },
-            Step::Repeat(table.required("steps")?.count(1..=MOST_REPEATS)?, one_step),
-        ]);
-        let release = releases(table)?;
-        steps.extend(slots.into_iter().filter_map(|slot| self.unbind(slot, release)));
-        Ok(steps)
-    }
 }
 
 fn cpu(table: &Table) -> Result<Vec<Step>> {
-    match (table.optional("time")?, table.optional("operations")?) {
-        (Some(time), None) => Ok(vec![Step::CpuTime(time.duration()?)]),
-        (None, Some(operations)) => Ok(vec![Step::CpuOperations(operations.count(1..=MOST_REPEATS)?)]),
-        _ => Err(table.item.fault("`cpu` needs either `time` or `operations`")),
+    match (table.optional("time")?, table.optional("operations")?, table.optional("flops")?) {
+        (Some(time), None, None) => Ok(vec![Step::CpuTime(time.duration()?)]),
+        (None, Some(operations), None) => Ok(vec![Step::CpuOperations(operations.count(1..=MOST_REPEATS)?)]),
+        (None, None, Some(flops)) => Ok(vec![Step::CpuFlops(flops.count(1..=MOST_REPEATS)?)]),
+        _ => Err(table.item.fault("`cpu` needs one of `time`, `operations` and `flops`")),
     }
 }
 
-fn releases(table: &Table) -> Result<bool> {
+pub(super) fn releases(table: &Table) -> Result<bool> {
     let choices = [("release", true), ("hold", false), ("true", true), ("false", false)];
     table.optional("release")?.map_or(Ok(true), |item| item.choice("value", &choices))
 }
 
-/// Refuses a size for which a kernel would touch more elements than it can index.
-fn indexable(kernel: Kernel, n: u64, blame: &Item) -> Result<u32> {
-    let fits = |n: u64| {
-        let sizes = kernel.sizes(n as u32);
-        n <= Kernel::MOST_ELEMENTS
-            && sizes.inputs.into_iter().chain([sizes.out]).all(|size| size <= Kernel::MOST_ELEMENTS)
-    };
-    if fits(n) {
-        return Ok(n as u32);
-    }
-    let largest = (0..32).rev().fold(0, |found, bit| if fits(found | 1 << bit) { found | 1 << bit } else { found });
-    Err(blame.fault(format!(
-        "this size is too large for `{}`, which takes n up to {}",
-        kernel.name(),
-        units::count(largest as f64)
-    )))
+pub(super) fn host_memory(table: &Table) -> Result<HostMemory> {
+    let choices = [("pinned", HostMemory::Pinned), ("pageable", HostMemory::Pageable)];
+    table.optional("memory")?.map_or(Ok(HostMemory::Pinned), |item| item.choice("kind of memory", &choices))
 }

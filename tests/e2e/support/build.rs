@@ -73,9 +73,17 @@ pub fn without_ptrace() -> String {
 /// The folder of a stand-in, built without the functions in `lacking`.
 fn stand_in(source: &str, library: &str, lacking: &[&str]) -> String {
     let renames: Vec<_> = lacking.iter().map(|name| format!("-D{name}=lacks_{name}")).collect();
-    let options = ["-std=c++17", "-shared", "-fPIC", "-Wno-unused-parameter", "-Wno-clobbered", "-Wl,-z,nodelete"]
-        .into_iter()
-        .chain(renames.iter().map(String::as_str));
+    let options = [
+        "-std=c++17",
+        "-shared",
+        "-fPIC",
+        "-Wno-unused-parameter",
+        "-Wno-clobbered",
+        "-Wno-unknown-pragmas",
+        "-Wl,-z,nodelete",
+    ]
+    .into_iter()
+    .chain(renames.iter().map(String::as_str));
     compile("c++", source, library, &options.collect::<Vec<_>>()).trim_end_matches(library).to_owned()
 }
 

@@ -74,7 +74,7 @@ impl Story {
     pub fn ran(&mut self, stream: Id, kernel: Id, span: Span) {
         self.meter.readings(self.batch.take());
         let launch = Span::ending(span.start.saturating_sub(20 * MICROSECOND), 4 * MICROSECOND);
-        self.meter.count(Completion { activity: Activity { stream, kernel, span }, launch, bytes: 0 });
+        self.meter.count(Completion { activity: Activity { stream, kernel, span }, launch, bytes: 0, tail_idle: 0.0 });
     }
 
     /// A device with one stream and one kernel.
@@ -130,7 +130,7 @@ pub fn eventful(tape: Tape, mode: Mode) -> Timeline {
         index: "0".to_owned(),
         uuid: "GPU-0".to_owned(),
         name: "Scripted GPU".to_owned(),
-        lost_at: None,
+        ..Gpu::default()
     });
     story.batch.set(Id::JOB, Metric::Threads, 207);
     for (id, metric, bytes) in [
