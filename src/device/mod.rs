@@ -184,7 +184,10 @@ pub fn find(backend: Backend, wanted: usize) -> Result<Found> {
         Backend::Auto => Ok(match cuda_devices().and_then(start) {
             Ok(devices) => Found { devices, reason: "a CUDA GPU was found".to_owned() },
             Err(why_not) => {
-                let gpus = opencl().and_then(|(_, gpus)| start(gpus)).ok().filter(|gpus| !gpus.is_empty());
+                // Loading an OpenCL driver takes time, memory and threads, so it needs a GPU's device files first.
+                let gpus =
+                    std::path::Path::new("/dev/dri").exists().then(|| opencl().and_then(|(_, gpus)| start(gpus)).ok());
+                let gpus = gpus.flatten().filter(|gpus| !gpus.is_empty());
                 Found { devices: gpus.unwrap_or_else(|| vec![host_device()]), reason: why_not.to_string() }
             }
         }),

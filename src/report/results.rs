@@ -8,6 +8,8 @@ use crate::timeline::Results;
 
 const TRIAL_ROWS: usize = 16;
 const BAR: f64 = 20.0;
+/// With more waves than this, one more or less makes no difference.
+const MOST_WAVES: f64 = 20.0;
 const MOST_FIGURES: usize = 5;
 /// What the samplers saw is shown only beside an experiment's own figures.
 const OBSERVED: [&str; 4] = ["switches_per_s", "runqueue_cpus", "peak_memory_bytes", "cpus"];
@@ -21,6 +23,7 @@ fn figures(results: &Results) -> Vec<&str> {
     let facts = ["units", "waves", "registers", "occupancy"]
         .into_iter()
         .filter(varies)
+        .filter(|&name| name != "waves" || results.points.iter().all(|point| point.get(name) <= Some(MOST_WAVES)))
         .filter(|name| !results.swept().contains(name));
     let is_telling = |name: &&str| {
         !OBSERVED.contains(name) && (*name != "speedup" || names.clone().any(|name| name == "efficiency"))

@@ -224,7 +224,7 @@ fn cuda_source_is_compiled_by_the_real_compiler() {
     let link =
         format!("ln -s {tools}/python*/site-packages/nvidia/cuda_nvrtc/lib/* . && ln -s libnvrtc.so.12 libnvrtc.so");
     succeed(&mut sandbox.shell(&link));
-    let script = "export LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$PWD; $D run p.toml -o test.drop; $D run p.toml --set f=oops 2>&1; $D run long.toml 2>&1; true";
+    let script = "export LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$PWD; $DROPOFF run p.toml -o test.drop; $DROPOFF run p.toml --set f=oops 2>&1; $DROPOFF run long.toml 2>&1; true";
     let said = succeed(&mut sandbox.shell(script));
     assert_has(&said, "k.cu(2): error");
     assert_has(&said, "argument 2 takes 4 bytes");

@@ -102,6 +102,12 @@ fn every_format_version_still_opens_whole() {
         assert_eq!((&report["kernels"][0]["count"], &report["devices"][0]["copy_count"]), (&1240.into(), &1240.into()));
         assert_eq!(report["devices"][0]["peak_reserved_bytes"], 160 << 20);
         assert_eq!(report["events"][0]["text"], "solver: second phase");
+        let point = &report["points"][0];
+        assert_eq!(
+            [&point["parameters"]["n"], &point["elapsed_s"], &point["metrics"]["share_of_peak"]]
+                .map(|value| value.number()),
+            [4.0, 2.0, 0.25]
+        );
         assert_eq!(
             Timeline::open(&sandbox.path(FILE)).unwrap().activities(Span::new(12 * SECOND, 13 * SECOND)).len(),
             40

@@ -24,7 +24,7 @@ pub fn draw(view: &View, extras: &mut Extras, area: Rect, buffer: &mut Buffer) -
         number("time", 8, 0),
         number("noise", 6, 1),
         text("", 10, 3),
-        number("plotted", 9, 0),
+        number("", 9, 0),
     ];
     let row = |&index: &usize| {
         let point = &results.points[index];

@@ -133,6 +133,16 @@ pub fn eventful(tape: Tape, mode: Mode) -> Timeline {
         ..Gpu::default()
     });
     story.batch.set(Id::JOB, Metric::Threads, 207);
+    let (span, figures) = (Span::new(0, 2 * SECOND), |name: &str| [(name.to_owned(), 4.into())].into_iter().collect());
+    story.introduce(dropoff::model::Point {
+        of: 1,
+        parameters: figures("n"),
+        facts: figures("peak_gflops"),
+        span,
+        ..Default::default()
+    });
+    let work = dropoff::model::Effort { flops: 2e9, ..Default::default() };
+    story.introduce(dropoff::model::Trial { number: 1, launch: span.length(), span, work, ..Default::default() });
     for (id, metric, bytes) in [
         (process, Metric::Memory, 3 << 30),
         (Id::JOB, Metric::Memory, 3 << 30),
