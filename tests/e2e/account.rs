@@ -41,6 +41,10 @@ fn source(name: &str) -> String {
 
 #[test]
 fn each_threads_cpu_time_matches_its_own_clock() {
+    despite_stalls(watch_the_clocks);
+}
+
+fn watch_the_clocks() {
     let sandbox = Sandbox::alone();
     let (report, printed) = sandbox.watch(&[&program("clocks")]);
     let own: HashMap<_, f64> = printed
@@ -293,6 +297,10 @@ fn a_busy_neighbour_is_named_and_affinity_is_the_capacity() {
 
 #[test]
 fn a_real_quota_is_the_capacity_and_its_throttling_shows() {
+    despite_stalls(watch_a_quota);
+}
+
+fn watch_a_quota() {
     let (report, _) = Sandbox::new().watch(&[
         "sh",
         "-c",

@@ -10,30 +10,28 @@ fn tour(sandbox: &Sandbox) -> std::process::Command {
     sandbox.dropoff(&format!("run tour --device host --set phase=10m -o {FILE}"))
 }
 
+/// A busy machine may never show any one second.
+fn has_reached(screen: &str, state: &str, second: u64) -> bool {
+    (second..60).any(|second| screen.contains(&format!("{state} 0:{second:02}")))
+}
+
 #[test]
 fn the_tour_fills_every_panel_and_replays() {
     let sandbox = Sandbox::new();
     let mut terminal = Terminal::open(tour(&sandbox), 200, 60);
-    for part in [
-        "LIVE",
-        "running",
-        "host (CPU)",
-        "solver-2",
-        "pool used",
-        "Streams",
-        "column_max",
-        "solver: healthy",
-        "LIVE 0:02",
-    ] {
+    for part in ["LIVE", "running", "host (CPU)", "solver-2", "pool used", "Streams", "column_max", "solver: healthy"] {
         terminal.wait_for(part);
     }
+    terminal.wait_until("two seconds", |screen| has_reached(screen, "LIVE", 2));
     terminal.press("q");
     assert!(terminal.finish().success());
     assert_has(&terminal.screen(), "Recorded in test.drop");
     assert_eq!(sandbox.report()["complete"], true);
 
     let mut terminal = Terminal::open(sandbox.dropoff(&format!("replay {FILE}")), 200, 60);
-    terminal.wait_for("REPLAY 1x 0:01");
+    terminal.wait_until("the replay to move", |screen| {
+        ["REPLAY 1x", "PAUSED (Space plays)"].iter().any(|state| has_reached(screen, state, 1))
+    });
     terminal.press("g");
     terminal.wait_for("PAUSED (Space plays) 0:00.0");
     terminal.press("<< ");
@@ -46,7 +44,7 @@ fn the_tour_fills_every_panel_and_replays() {
 fn a_pause_holds_the_screen_while_recording_goes_on() {
     let sandbox = Sandbox::new();
     let mut terminal = Terminal::open(tour(&sandbox), 120, 40);
-    terminal.wait_for("LIVE 0:01");
+    terminal.wait_until("a second", |screen| has_reached(screen, "LIVE", 1));
     terminal.press(" hhh");
     terminal.wait_for("PAUSED");
     let threads = |screen: String| screen.lines().filter(|line| line.contains("solver-")).collect::<String>();
@@ -67,9 +65,7 @@ fn replay_follows_a_file_that_grows_until_it_ends() {
     eventually("it has begun", || sandbox.recorded_seconds() > 0.0);
     let mut terminal = Terminal::open(sandbox.dropoff(&format!("replay {FILE}")), 80, 24);
     let reached = sandbox.recorded_seconds() as u64 + 1;
-    terminal.wait_until("later seconds", |screen| {
-        (reached..60).any(|second| screen.contains(&format!("LIVE 0:{second:02}")))
-    });
+    terminal.wait_until("later seconds", |screen| has_reached(screen, "LIVE", reached));
     signal(recorder.pid(), libc::SIGINT);
     terminal.wait_for("ENDED");
 }

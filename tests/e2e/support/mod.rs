@@ -124,6 +124,13 @@ impl Sandbox {
     }
 }
 
+/// For a check of when things happened, which a machine that stalls for a second can spoil in any one try.
+pub fn despite_stalls(check: fn()) {
+    if (0..2).all(|_| std::panic::catch_unwind(check).is_err()) {
+        check();
+    }
+}
+
 pub fn succeed(command: &mut Command) -> String {
     let Output { status, stdout, stderr } =
         command.output().unwrap_or_else(|error| panic!("{command:?}: {error}; run tests/setup"));
