@@ -16,7 +16,7 @@ static void *bursts(void *unused) {
 }
 
 static void *late(void *unused) {
-    nap(3.55);
+    nap(8.55); /* well after the costly start, for which the sampler slows down */
     printf("burst-start %f\n", now() - began);
     burn(0.03);
     printf("burst-end %f\n", now() - began);
@@ -34,6 +34,6 @@ int main(void) {
     for (int index = 0; index < 5; index++) start(awkward[index], 0, idle);
     start("steady", 0, steady), start("bursts", 0, bursts);
     for (int round = 0; round < 150; round++) pthread_join(start("brief", 0, brief), NULL);
-    nap(5 - (now() - began));
+    nap(10 - (now() - began));
     printf("total %f\n", seconds_on(CLOCK_PROCESS_CPUTIME_ID));
 }
