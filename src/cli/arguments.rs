@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 
 use crate::device::Backend;
+use crate::export::Format;
 
 /// Says when a job's CPU or GPU use dropped, and why. With no command, shows the whole machine.
 #[derive(Parser)]
@@ -24,22 +25,23 @@ pub enum Command {
     Run(Run),
     /// Watch a program and all its descendants, and record them
     Watch(Watch),
-    /// Play a recording back, or follow one that is still growing
-    Replay {
-        /// The recording [default: the newest in the state folder]
-        file: Option<PathBuf>,
-    },
-    /// Print the findings and summary of a recording
+    /// Play recordings, traces or logs back, or follow recordings that are still growing
+    Replay(Inputs),
+    /// Print the findings and summary of recordings, traces or logs
     Report(Report),
     /// Say what changed between two recordings
     Compare(Compare),
+    /// Write recordings out for Perfetto, a spreadsheet or a script
+    Export(Export),
     /// List the built-in profiles, or print one for copying
     Profiles { name: Option<String> },
     /// Say what can be measured here, and how to enable the rest
     Doctor {
-        /// Also check every device: results, timing, pool figures and driver fields
+        /// Also check every device: results, timing, pool figures, driver fields and tracing
         #[arg(long)]
         self_test: bool,
+        #[arg(long, hide = true)]
+        traced_child: bool,
     },
 }
 
@@ -82,6 +84,12 @@ pub struct Watch {
     /// A process that is already running
     #[arg(short, long, group = "target")]
     pub pid: Option<u32>,
+    /// Trace the CUDA kernels, copies, allocations and NVTX ranges of a command that is started
+    #[arg(long, conflicts_with = "pid")]
+    pub kernels: bool,
+    /// As --kernels, and ask PyTorch how much of its reserved memory is allocated
+    #[arg(long, conflicts_with = "pid")]
+    pub torch_memory: bool,
     #[command(flatten)]
     pub collecting: Collecting,
     /// A command to start, after `--`
@@ -90,9 +98,42 @@ pub struct Watch {
 }
 
 #[derive(Args)]
+pub struct Inputs {
+    /// Recordings, PyTorch traces, nvidia-smi logs, Nsight SQLite exports, or folders of them [default: the newest recording]
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// For a log with no header, the query that made it, as in timestamp,utilization.gpu
+    #[arg(long, value_name = "QUERY", allow_hyphen_values = true)]
+    pub columns: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Export {
+    #[command(flatten)]
+    pub inputs: Inputs,
+    #[arg(long, value_enum, ignore_case = true)]
+    pub format: Format,
+    /// Write to this file [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Replace the file if it exists
+    #[arg(long)]
+    pub force: bool,
+    /// Leave out what comes before this time, as in 90s or 1:30
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    pub from: Option<Duration>,
+    /// Leave out what comes after this time
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    pub to: Option<Duration>,
+    /// The length of a sample [default: the recording's own]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub step: Option<Duration>,
+}
+
+#[derive(Args)]
 pub struct Report {
-    /// The recording [default: the newest in the state folder]
-    pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub inputs: Inputs,
     /// Print every figure, as JSON
     #[arg(long)]
     pub json: bool,
@@ -103,10 +144,13 @@ pub struct Report {
 
 #[derive(Args)]
 pub struct Compare {
-    /// The recording to compare against
+    /// The recording, trace, log or folder to compare against
     pub a: PathBuf,
-    /// The recording to judge
+    /// The one to judge
     pub b: PathBuf,
+    /// For logs with no header, the query that made them
+    #[arg(long, value_name = "QUERY", allow_hyphen_values = true)]
+    pub columns: Option<String>,
     /// Print every figure, as JSON
     #[arg(long)]
     pub json: bool,
@@ -140,6 +184,16 @@ fn time_within(text: &str, least: Duration, most: Duration) -> Result<Duration, 
 fn duration(text: &str) -> Result<Duration, String> {
     let text = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_owned() };
     time_within(&text, Duration::from_millis(1), Duration::from_secs(10 * 31_557_600))
+}
+
+/// A time in a recording: with its unit, in seconds, or as the dashboard shows it.
+fn moment(text: &str) -> Result<Duration, String> {
+    let seconds = text
+        .split(':')
+        .try_fold(0.0, |sum, part| Some(sum * 60.0 + part.parse::<f64>().ok().filter(|&part| part >= 0.0)?));
+    let time = seconds
+        .map_or_else(|| humantime::parse_duration(text).ok(), |seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.ok_or_else(|| "expected a time such as 90s, 250ms or 1:30".to_owned())
 }
 
 fn interval(text: &str) -> Result<Duration, String> {

@@ -1,7 +1,7 @@
 //! Where a recording goes. Nothing is replaced unless that was asked for and the job has started.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::sample::host_name;
 
 const EXTENSION: &str = "drop";
 
-fn state_folder() -> anyhow::Result<PathBuf> {
+pub fn state_folder() -> anyhow::Result<PathBuf> {
     let chosen = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let base = chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
     Ok(base.context("there is no home folder; name a file, or set XDG_STATE_HOME")?.join("dropoff"))
@@ -40,8 +40,7 @@ pub struct Destination {
     pub path: PathBuf,
     pub tape: Arc<Tape>,
     may_replace: bool,
-    /// Each file that was made, and the name that it is to have. They are removed unless kept.
-    made: Vec<(PathBuf, PathBuf)>,
+    made: Made,
 }
 
 impl Destination {
@@ -75,50 +74,76 @@ impl Destination {
             let made = fs::DirBuilder::new().recursive(true).mode(mode).create(folder);
             made.with_context(|| format!("cannot make the folder {}; choose another with -o", folder.display()))?;
         }
-        let mut made = Vec::new();
-        let tape = Arc::new(create(&path, may_replace, &mut made, Tape::create)?);
+        let mut made = Made::default();
+        let tape = Arc::new(made.create(&path, may_replace, Tape::create)?);
         Ok(Self { path, tape, may_replace, made })
     }
 
     pub fn create_log(&mut self) -> anyhow::Result<File> {
-        create(&log_beside(&self.path), self.may_replace, &mut self.made, |path| {
-            File::options().append(true).create_new(true).mode(0o600).open(path)
-        })
+        self.made.create(&log_beside(&self.path), self.may_replace, private_file)
     }
 
     /// Puts the files in their places for good.
     pub fn keep(&mut self) -> anyhow::Result<()> {
-        let mut moves = std::mem::take(&mut self.made).into_iter().filter(|(made, wanted)| made != wanted);
+        self.made.keep()
+    }
+}
+
+/// Makes a private file that appears only if all of it was written.
+pub fn write_whole(
+    path: &Path,
+    may_replace: bool,
+    write: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let mut made = Made::default();
+    write(&mut made.create(path, may_replace, private_file)?)?;
+    made.keep()
+}
+
+fn private_file(path: &Path) -> std::io::Result<File> {
+    File::options().append(true).create_new(true).mode(0o600).open(path)
+}
+
+/// Each file that was made, and the name that it is to have. They are removed unless kept.
+#[derive(Default)]
+struct Made(Vec<(PathBuf, PathBuf)>);
+
+impl Made {
+    fn keep(&mut self) -> anyhow::Result<()> {
+        let mut moves = std::mem::take(&mut self.0).into_iter().filter(|(made, wanted)| made != wanted);
         moves.try_for_each(|(made, wanted)| {
             fs::rename(made, &wanted).with_context(|| format!("cannot replace {}", wanted.display()))
         })
     }
-}
 
-fn create<T>(
-    path: &Path,
-    may_replace: bool,
-    made: &mut Vec<(PathBuf, PathBuf)>,
-    open: impl Fn(&Path) -> std::io::Result<T>,
-) -> anyhow::Result<T> {
-    let shown = path.display();
-    if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-        return Err(UsageError(format!("{shown} is not a regular file; give -o the name of a file")).into());
+    fn create<T>(
+        &mut self,
+        path: &Path,
+        may_replace: bool,
+        open: impl Fn(&Path) -> std::io::Result<T>,
+    ) -> anyhow::Result<T> {
+        let shown = path.display();
+        if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+            return Err(UsageError(format!("{shown} is not a regular file; give -o the name of a file")).into());
+        }
+        let is_replacing = may_replace && path.symlink_metadata().is_ok();
+        let at = if is_replacing {
+            path.with_added_extension(format!("new-{}", std::process::id()))
+        } else {
+            path.to_owned()
+        };
+        let opened = open(&at).map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => anyhow!("{shown} exists; choose another name, or pass --force to replace it"),
+            _ => anyhow!("cannot create {shown}: {error}; choose another place with -o"),
+        })?;
+        self.0.push((at, path.to_owned()));
+        Ok(opened)
     }
-    let is_replacing = may_replace && path.symlink_metadata().is_ok();
-    let at =
-        if is_replacing { path.with_added_extension(format!("new-{}", std::process::id())) } else { path.to_owned() };
-    let opened = open(&at).map_err(|error| match error.kind() {
-        ErrorKind::AlreadyExists => anyhow!("{shown} exists; choose another name, or pass --force to replace it"),
-        _ => anyhow!("cannot create {shown}: {error}; choose another place with -o"),
-    })?;
-    made.push((at, path.to_owned()));
-    Ok(opened)
 }
 
-impl Drop for Destination {
+impl Drop for Made {
     fn drop(&mut self) {
-        // They hold nothing, so one that cannot be removed does no harm.
-        self.made.iter().for_each(|(made, _)| drop(fs::remove_file(made)));
+        // They hold nothing of worth, so one that cannot be removed does no harm.
+        self.0.iter().for_each(|(made, _)| drop(fs::remove_file(made)));
     }
 }

@@ -75,6 +75,11 @@ pub fn doctor(with_self_test: bool) -> anyhow::Result<ExitCode> {
             )?;
         }
     }
+    if devices.iter().any(|device| device.describe().backend == "cuda") {
+        super::print("\nSelf-test of `watch --kernels`\n")?;
+        super::tracing::self_test()
+            .map_or_else(|why| line("no", "tracing", &why), |result| report("tracing", result))?;
+    }
     if !gpus.is_empty() {
         super::print("\nSelf-test of NVML\n")?;
     }

@@ -12,11 +12,11 @@ use super::inherited;
 
 /// Starts a command. With a log, it is cut off from the terminal, so that nothing which happens to
 /// that or to dropoff can reach it. Without one, it has dropoff's own streams.
-pub fn launch(words: &[OsString], log: Option<File>) -> io::Result<u32> {
+pub fn launch(words: &[OsString], environment: Vec<(&str, OsString)>, log: Option<File>) -> io::Result<u32> {
     // Orphans then come to this process, and stay in the job. Without that, only some are missed.
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
     let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
+    command.args(&words[1..]).envs(environment);
     let is_detached = log.is_some();
     if let Some(log) = log {
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);

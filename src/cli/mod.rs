@@ -11,6 +11,7 @@ mod read;
 mod run;
 mod session;
 mod signals;
+mod tracing;
 mod watch;
 
 use std::io::Write;
@@ -33,11 +34,13 @@ pub fn main() -> ExitCode {
         None => overview::show(&arguments.overview),
         Some(Command::Run(arguments)) => run::run(&arguments),
         Some(Command::Watch(arguments)) => watch::watch(&arguments),
-        Some(Command::Replay { file }) => read::replay(file),
+        Some(Command::Replay(inputs)) => read::replay(inputs),
+        Some(Command::Export(arguments)) => read::export(arguments),
         Some(Command::Report(arguments)) => read::report(arguments),
         Some(Command::Compare(arguments)) => read::compare(arguments),
         Some(Command::Profiles { name }) => profiles(name.as_deref()),
-        Some(Command::Doctor { self_test }) => doctor::doctor(self_test),
+        Some(Command::Doctor { traced_child: true, .. }) => tracing::traced_child(),
+        Some(Command::Doctor { self_test, .. }) => doctor::doctor(self_test),
     };
     result.unwrap_or_else(|error| {
         complain(&format!("{error:#}"));
@@ -63,14 +66,19 @@ fn profiles(name: Option<&str>) -> anyhow::Result<ExitCode> {
     print(&found.ok_or_else(|| UsageError(format!("there is no built-in profile `{name}`; {}", advice())))?.text)
 }
 
-/// Writes to standard output. A reader that has had enough is no failure.
 fn print(text: &str) -> anyhow::Result<ExitCode> {
+    print_with(|output| Ok(output.write_all(text.as_bytes())?))
+}
+
+/// Writes to standard output. A reader that has had enough is no failure.
+fn print_with(write: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>) -> anyhow::Result<ExitCode> {
     let mut output = std::io::stdout().lock();
-    match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(anyhow::anyhow!("cannot write the output: {error}"))
-        }
-        _ => Ok(ExitCode::SUCCESS),
+    let Err(error) = write(&mut output).and_then(|()| Ok(output.flush()?)) else { return Ok(ExitCode::SUCCESS) };
+    // A failure to read comes with the name of its file.
+    match error.chain().next().and_then(|outermost| outermost.downcast_ref::<std::io::Error>()) {
+        Some(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(ExitCode::SUCCESS),
+        Some(error) => Err(anyhow::anyhow!("cannot write the output: {error}")),
+        None => Err(error),
     }
 }
 

@@ -29,14 +29,7 @@ pub fn show(options: &Collecting) -> anyhow::Result<ExitCode> {
         .or((!has_screen && destination.is_none()).then_some(GLANCE))
         .map(|duration| Instant::now() + duration);
     let tape = destination.as_ref().map_or_else(|| Arc::new(Tape::in_memory()), |destination| destination.tape.clone());
-    let setup = Setup {
-        mode: Mode::Overview,
-        title: String::new(),
-        target: None,
-        interval: nanos(options.interval),
-        clock: Clock::start(),
-        tape: tape.clone(),
-    };
+    let setup = Setup::new(Mode::Overview, String::new(), None, nanos(options.interval), Clock::start(), tape.clone());
     let context = Context { is_local_overview: true, ..Context::default() };
     let collector = session.collect(setup, context.clone(), true)?;
 

@@ -1,49 +1,116 @@
-//! The commands that read a recording: `replay`, `report` and `compare`.
+//! The commands that read recordings: `replay`, `report`, `compare` and `export`.
 
-use std::path::PathBuf;
+use std::io::{BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context as _;
+use indicatif::{ProgressBar, ProgressStyle};
 
-use super::arguments::{Compare, Report};
+use super::UsageError;
+use super::arguments::{Compare, Export, Inputs, Report};
 use super::destination::{log_beside, newest_recording};
 use super::session::{Session, is_interactive};
-use crate::model::Mode;
-use crate::report::{Comparison, Summary, html};
+use crate::export::{Exporter, Format, Source};
+use crate::fleet::{self, Fleet, Follower};
+use crate::import::{self, Options};
+use crate::model::units::duration;
+use crate::model::{Mode, Nanos, Span, nanos};
+use crate::report::{self, Comparison, Summary};
 use crate::timeline::Timeline;
-use crate::ui::{Context, Dashboard, Theme};
+use crate::ui::{Context, Dashboard, FleetBoard, Theme};
 
-fn open(file: Option<PathBuf>) -> anyhow::Result<(PathBuf, Timeline)> {
-    let path = file.map_or_else(newest_recording, Ok)?;
-    let timeline = Timeline::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok((path, timeline))
+/// Smaller files are read before a progress bar could be.
+const WORTH_A_BAR: u64 = 8 << 20;
+
+impl Inputs {
+    fn paths(&self) -> anyhow::Result<Vec<PathBuf>> {
+        if self.files.is_empty() { Ok(vec![newest_recording()?]) } else { Ok(self.files.clone()) }
+    }
 }
 
-pub fn replay(file: Option<PathBuf>) -> anyhow::Result<ExitCode> {
+/// Shows how far imports have got, where standard error is a terminal.
+fn with_progress<T>(
+    paths: &[PathBuf],
+    columns: Option<&str>,
+    read: impl FnOnce(Options) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let size = fleet::list(paths)?.iter().filter_map(|input| input.path.metadata().ok()).map(|file| file.len()).sum();
+    let bar = if size >= WORTH_A_BAR { ProgressBar::new(size) } else { ProgressBar::hidden() };
+    bar.set_style(ProgressStyle::with_template("reading {wide_bar} {bytes} of {total_bytes}")?.progress_chars("#>-"));
+    let result = read(Options { columns, progress: &|bytes| bar.inc(bytes) });
+    bar.finish_and_clear();
+    result
+}
+
+fn open(path: &Path, columns: Option<&str>) -> anyhow::Result<Timeline> {
+    with_progress(&[path.to_owned()], columns, |options| import::open(path, options))
+        .with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn dashboard(path: &Path, timeline: Timeline) -> Dashboard {
+    let log = Some(log_beside(path)).filter(|log| log.is_file() && timeline.job().mode == Mode::Watch);
+    Dashboard::new(timeline, Context { log, ..Context::default() }, Theme::from_environment())
+}
+
+pub fn fleet_board(follower: Follower, columns: Option<String>) -> FleetBoard {
+    let open = move |path: &Path| {
+        Ok(dashboard(path, import::open(path, Options { columns: columns.as_deref(), ..Options::default() })?))
+    };
+    FleetBoard::new(follower, Box::new(open), Theme::from_environment())
+}
+
+pub fn replay(inputs: Inputs) -> anyhow::Result<ExitCode> {
     if !is_interactive() {
         super::complain("there is no terminal to play it in, so here is its summary");
-        return report(Report { file, json: false, html: false });
+        return report(Report { inputs, json: false, html: false });
     }
-    let (path, timeline) = open(file)?;
-    let log = Some(log_beside(&path)).filter(|log| log.is_file() && timeline.job().mode == Mode::Watch);
-    let dashboard = Dashboard::new(timeline, Context { log, ..Context::default() }, Theme::from_environment());
+    let (paths, columns) = (inputs.paths()?, inputs.columns.as_deref());
+    let board: Box<dyn crate::ui::Board> = if fleet::is_one_file(&paths) {
+        Box::new(dashboard(&paths[0], open(&paths[0], columns)?))
+    } else {
+        let first = with_progress(&paths, columns, |options| Fleet::read(&paths, options, |_, _, _| ()))?;
+        Box::new(fleet_board(Follower::start(paths, inputs.columns.clone(), first)?, inputs.columns))
+    };
     let mut session = Session::start(true)?;
-    session.screen.as_ref().context("there is no screen")?.show(dashboard, None);
+    session.screen.as_ref().context("there is no screen")?.show(board, None);
     session.next();
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn report(arguments: Report) -> anyhow::Result<ExitCode> {
-    let (_, timeline) = open(arguments.file)?;
-    let summary = Summary::new(&timeline, timeline.damaged_bytes());
-    super::print(&if arguments.html { html(&timeline, &summary)? } else { render(&summary, arguments.json)? })
+pub fn summarise(paths: &[PathBuf], columns: Option<&str>) -> anyhow::Result<(Summary, Fleet<Summary>)> {
+    let summarise = |timeline: &Timeline, totals: &_, findings: &[_]| {
+        Summary::of(timeline, totals, findings.to_vec(), timeline.damaged_bytes())
+    };
+    let mut fleet = with_progress(paths, columns, |options| Fleet::read(paths, options, summarise))?;
+    Ok((Summary::merged(&mut fleet), fleet))
 }
 
-pub fn compare(Compare { a, b, json, fail_if_slower }: Compare) -> anyhow::Result<ExitCode> {
-    let timelines = [open(Some(a))?.1, open(Some(b))?.1];
-    let summaries = timelines.each_ref().map(|timeline| Summary::new(timeline, timeline.damaged_bytes()));
-    let comparison = Comparison::new([0, 1].map(|side| (&timelines[side], &summaries[side])));
-    let printed = super::print(&render(&comparison, json)?)?;
+pub fn report(Report { inputs, json, html }: Report) -> anyhow::Result<ExitCode> {
+    let (paths, columns) = (inputs.paths()?, inputs.columns.as_deref());
+    if !fleet::is_one_file(&paths) {
+        let (summary, fleet) = summarise(&paths, columns)?;
+        return if html { super::print(&report::fleet_html(&fleet, &summary)?) } else { print(&summary, json) };
+    }
+    let timeline = open(&paths[0], columns)?;
+    let summary = Summary::new(&timeline, timeline.damaged_bytes());
+    if html { super::print(&report::html(&timeline, &summary)?) } else { print(&summary, json) }
+}
+
+pub fn compare(Compare { a, b, columns, json, fail_if_slower }: Compare) -> anyhow::Result<ExitCode> {
+    let side = |path: &PathBuf| {
+        let paths = std::slice::from_ref(path);
+        if fleet::is_one_file(paths) {
+            let timeline = open(path, columns.as_deref())?;
+            return Ok(report::Run::new(&timeline, &Summary::new(&timeline, timeline.damaged_bytes())));
+        }
+        let run = |timeline: &Timeline, totals: &_, findings: &[_]| {
+            report::Run::new(timeline, &Summary::of(timeline, totals, findings.to_vec(), timeline.damaged_bytes()))
+        };
+        with_progress(paths, columns.as_deref(), |options| Fleet::read(paths, options, run)).map(report::Run::of_fleet)
+    };
+    let comparison = Comparison::new([side(&a)?, side(&b)?]);
+    let printed = print(&comparison, json)?;
     let Some(limit) = fail_if_slower else { return Ok(printed) };
     match comparison.slower_than(limit).map_err(anyhow::Error::msg)?.first() {
         Some(change) => anyhow::bail!(
@@ -55,6 +122,56 @@ pub fn compare(Compare { a, b, json, fail_if_slower }: Compare) -> anyhow::Resul
     }
 }
 
-fn render(result: &(impl serde::Serialize + ToString), as_json: bool) -> serde_json::Result<String> {
-    Ok(if as_json { serde_json::to_string_pretty(result)? + "\n" } else { result.to_string() })
+pub fn export(Export { inputs, format, output, force, from, to, step }: Export) -> anyhow::Result<ExitCode> {
+    let (paths, columns) = (inputs.paths()?, inputs.columns.as_deref());
+    if from.zip(to).is_some_and(|(from, to)| from >= to) {
+        return Err(UsageError("--from must be earlier than --to".to_owned()).into());
+    }
+    if format == Format::Perfetto && output.is_none() && std::io::stdout().is_terminal() {
+        return Err(UsageError("a Perfetto trace is not text; name a file with -o, or redirect it".to_owned()).into());
+    }
+    let range = Span::new(from.map_or(0, nanos), to.map_or(Nanos::MAX, nanos));
+    let write = |out: &mut dyn Write| {
+        let exporter = |end: Nanos, out| {
+            let beyond = || UsageError(format!("--from is past the end, which is at {}", duration(end as f64)));
+            anyhow::ensure!(range.start < end.max(1), beyond());
+            Ok(Exporter::new(format, BufWriter::with_capacity(1 << 16, out), range, step.map(nanos))?)
+        };
+        if fleet::is_one_file(&paths) {
+            let timeline = open(&paths[0], columns)?;
+            let mut exporter = exporter(timeline.end(), out)?;
+            exporter.recording(&Source { timeline: &timeline, label: None, offset: 0 })?;
+            timeline
+                .outcome()
+                .and_then(|outcome| outcome.unread)
+                .inspect(|why| super::complain(&format!("the file is incomplete: {why}")));
+            return Ok(exporter.finish(&crate::diagnose::findings(&timeline))?);
+        }
+        let fleet = with_progress(&paths, columns, |options| Fleet::read(&paths, options, |_, _, _| ()))?;
+        let mut exporter = exporter(fleet.end(), out)?;
+        for member in &fleet.members {
+            exporter.recording(&Source {
+                timeline: &open(&member.path, columns)?,
+                label: Some(&member.label),
+                offset: member.offset,
+            })?;
+        }
+        fleet.troubles().iter().for_each(|trouble| super::complain(trouble));
+        anyhow::Ok(exporter.finish(fleet.findings.iter().map(|(finding, _)| finding))?)
+    };
+    match output {
+        Some(path) => super::destination::write_whole(&path, force, write).map(|()| ExitCode::SUCCESS),
+        None => super::print_with(write),
+    }
+}
+
+fn print(result: &(impl serde::Serialize + ToString), as_json: bool) -> anyhow::Result<ExitCode> {
+    if !as_json {
+        return super::print(&result.to_string());
+    }
+    super::print_with(|out| {
+        let mut out = BufWriter::with_capacity(1 << 16, out);
+        serde_json::to_writer_pretty(&mut out, result).map_err(std::io::Error::from)?;
+        Ok(out.write_all(b"\n").and_then(|()| out.flush())?)
+    })
 }

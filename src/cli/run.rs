@@ -34,7 +34,7 @@ pub fn run(arguments: &Run) -> anyhow::Result<ExitCode> {
     let (clock, interval, stop) = (Clock::start(), nanos(options.interval), Stop::default());
     let target = Some(Target { pids: vec![std::process::id()], is_child: false });
     let collector = session.collect(
-        Setup { mode: Mode::Run, title, target, interval, clock, tape: destination.tape.clone() },
+        Setup::new(Mode::Run, title, target, interval, clock, destination.tape.clone()),
         Context::default(),
         true,
     )?;
@@ -67,7 +67,7 @@ pub fn run(arguments: &Run) -> anyhow::Result<ExitCode> {
         }
     };
     let failures = result?;
-    collector.finish(Outcome { exit_code: Some(i32::from(!failures.is_empty())), stopped_early: stop.is_requested() });
+    collector.finish(Outcome::new(Some(i32::from(!failures.is_empty())), stop.is_requested()));
     destination.keep()?;
     if !stop.is_requested() {
         session.linger();

@@ -93,7 +93,7 @@ impl Session {
     pub fn show(&mut self, tape: Arc<Tape>, context: Context, collector: &Collector) {
         if let Some(screen) = &self.screen {
             screen.show(
-                Dashboard::new(Timeline::new(tape.clone()), context, Theme::from_environment()),
+                Box::new(Dashboard::new(Timeline::new(tape.clone()), context, Theme::from_environment())),
                 Some(collector.written.clone()),
             );
         }

@@ -1,6 +1,5 @@
 //! `dropoff watch`.
 
-use std::ffi::OsString;
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
@@ -11,10 +10,11 @@ use super::arguments::{Collecting, Watch};
 use super::destination::{Destination, log_beside};
 use super::session::{Event, Session, closing_summary};
 use super::signals::{Role, Signal, Signals};
-use super::{complain, job};
+use super::{complain, job, tracing};
 use crate::collect::{Collector, Setup};
 use crate::model::{Clock, Mode, Outcome, nanos};
 use crate::sample::{self, Target, masked_command, survey};
+use crate::trace::cupti::Tracer;
 use crate::ui::{Context, Request};
 
 /// How long a job has to end after SIGTERM, before it is killed.
@@ -22,7 +22,7 @@ const GRACE: Duration = Duration::from_secs(10);
 
 pub fn watch(arguments: &Watch) -> anyhow::Result<ExitCode> {
     let options = &arguments.collecting;
-    let Some(pid) = arguments.pid else { return launch(&arguments.command, options) };
+    let Some(pid) = arguments.pid else { return launch(arguments) };
     let (pid, title) = survey::identify(pid).map_err(anyhow::Error::msg)?;
     sample::reserve_descriptors();
     let destination = Destination::claim(options.output.as_deref(), options.force, &title)?;
@@ -46,14 +46,8 @@ pub fn attach(
 ) -> anyhow::Result<(Destination, bool)> {
     destination.keep()?;
     let target = Some(Target { pids: vec![pid], is_child: false });
-    let setup = Setup {
-        mode: Mode::Watch,
-        title,
-        target,
-        interval: nanos(options.interval),
-        clock: Clock::start(),
-        tape: destination.tape.clone(),
-    };
+    let setup =
+        Setup::new(Mode::Watch, title, target, nanos(options.interval), Clock::start(), destination.tape.clone());
     let collector = session.collect(setup, Context::default(), true)?;
     let ending = record_until_end(session, collector);
     Ok((destination, matches!(ending, Event::Request(_) | Event::JobEnded)))
@@ -64,21 +58,28 @@ fn record_until_end(session: &mut Session, collector: Collector) -> Event {
     let is_ending =
         |event: &Event| !matches!(event, Event::HangUp | Event::Signal(Signal { number: libc::SIGHUP, .. }));
     let ending = std::iter::repeat_with(|| session.next()).find(is_ending).unwrap_or(Event::Deadline);
-    collector.finish(Outcome { exit_code: None, stopped_early: !matches!(ending, Event::JobEnded) });
+    collector.finish(Outcome::new(None, !matches!(ending, Event::JobEnded)));
     if matches!(ending, Event::JobEnded) {
         session.linger();
     }
     ending
 }
 
-fn launch(command: &[OsString], options: &Collecting) -> anyhow::Result<ExitCode> {
+fn launch(arguments: &Watch) -> anyhow::Result<ExitCode> {
+    let (command, options) = (&arguments.command, &arguments.collecting);
     let (title, has_screen) =
         (masked_command(command.iter().map(|word| word.to_string_lossy())), options.wants_dashboard());
     let signals = Signals::catch(if has_screen { Role::Screen } else { Role::StandIn })?;
     let mut destination = Destination::claim(options.output.as_deref(), options.force, &title)?;
     let log = has_screen.then(|| destination.create_log()).transpose()?;
     let clock = Clock::start();
-    let pid = match job::launch(command, log) {
+    let traced = |tracer: Tracer| tracer.environment(arguments.torch_memory).map(|environment| (tracer, environment));
+    let tracing =
+        (arguments.kernels || arguments.torch_memory).then(|| tracing::tracer(clock).and_then(traced)).transpose();
+    let refusal =
+        tracing.as_ref().err().map(|why| format!("kernels are not traced: {why:#}")).inspect(|why| complain(why));
+    let (tracer, environment) = tracing.ok().flatten().unzip();
+    let pid = match job::launch(command, environment.unwrap_or_default(), log) {
         Ok(pid) => pid,
         Err(error) => {
             let is_missing = error.kind() == ErrorKind::NotFound;
@@ -102,12 +103,9 @@ fn launch(command: &[OsString], options: &Collecting) -> anyhow::Result<ExitCode
         let mut session = Session::new(signals, has_screen)?;
         let target = Some(Target { pids: vec![pid], is_child: true });
         let setup = Setup {
-            mode: Mode::Watch,
-            title,
-            target,
-            interval: nanos(options.interval),
-            clock,
-            tape: destination.tape.clone(),
+            tracer,
+            notes: refusal.into_iter().collect(),
+            ..Setup::new(Mode::Watch, title, target, nanos(options.interval), clock, destination.tape.clone())
         };
         let context =
             Context { log: has_screen.then(|| log_beside(&destination.path)), owns_job: true, ..Context::default() };
@@ -131,10 +129,10 @@ fn launch(command: &[OsString], options: &Collecting) -> anyhow::Result<ExitCode
 }
 
 fn ended(status: ExitStatus) -> Outcome {
-    Outcome { exit_code: Some(job::exit_code(status)), stopped_early: false }
+    Outcome::new(Some(job::exit_code(status)), false)
 }
 
-const CUT_SHORT: Outcome = Outcome { exit_code: None, stopped_early: true };
+const CUT_SHORT: Outcome = Outcome::new(None, true);
 
 /// Stands in for the job: passes signals on, and ends when and as it does.
 fn headless(mut session: Session, collector: Collector, destination: &Destination, pid: u32) -> ExitCode {
@@ -230,6 +228,8 @@ fn leave_running(
     let failed = || format!("the job goes on as process {pid}, but its recording cannot");
     let mut paused = collector.pause().with_context(failed)?;
     if !job::fork_into_background().with_context(failed)? {
+        // What it holds, such as the tracer's folder, is the copy's now.
+        std::mem::forget(paused);
         let path = destination.path.display();
         return super::print(&format!(
             "The job goes on as process {pid}, and so does its recording. Rejoin it with:\n  dropoff replay {path}\n"

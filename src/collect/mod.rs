@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use crate::model::{Batch, Clock, Id, Job, MILLISECOND, Mode, Nanos, Outcome};
+use crate::model::{Batch, Clock, Id, Job, Mode, Nanos, Outcome};
 use crate::record::Tape;
 use crate::sample::gpu::GpuSampler;
 use crate::sample::{Members, Roots, Sampler, Target};
+use crate::trace::cupti::Tracer;
 use crate::workload;
 use recorder::Recorder;
 
@@ -28,6 +29,22 @@ pub struct Setup {
     pub interval: Nanos,
     pub clock: Clock,
     pub tape: Arc<Tape>,
+    pub tracer: Option<Tracer>,
+    pub notes: Vec<String>,
+}
+
+impl Setup {
+    /// With nothing traced.
+    pub fn new(
+        mode: Mode,
+        title: String,
+        target: Option<Target>,
+        interval: Nanos,
+        clock: Clock,
+        tape: Arc<Tape>,
+    ) -> Self {
+        Self { mode, title, target, interval, clock, tape, tracer: None, notes: Vec::new() }
+    }
 }
 
 /// All that a recording needs to go on, with no thread running.
@@ -36,6 +53,7 @@ pub struct Paused {
     interval: Nanos,
     sampler: Sampler,
     gpus: GpuSampler,
+    tracer: Option<Tracer>,
     recorder: Recorder,
     members: Members,
     written: Receiver<()>,
@@ -52,21 +70,25 @@ pub struct Collector {
     interval: Nanos,
     stop_sources: Sender<()>,
     outcome: Sender<Option<Outcome>>,
+    /// The tracer ends before the rest, so that all that it heard is recorded. It is told whether the job is over.
+    tracing: Option<(Sender<bool>, Receiver<Tracer>)>,
     /// Each thread hands its state back when it ends.
     states: (Receiver<Sampler>, Receiver<GpuSampler>, Receiver<Recorder>),
 }
 
 impl Paused {
-    pub fn new(Setup { mode, title, target, interval, clock, tape }: Setup) -> Self {
+    pub fn new(Setup { mode, title, target, interval, clock, tape, tracer, notes }: Setup) -> Self {
         let (mut first, members, (signal, written)) = (Batch::default(), Members::default(), bounded(1));
-        let started_unix_ms = jiff::Timestamp::now().as_millisecond() - (clock.now() / MILLISECOND) as i64;
+        let started_unix_ns = jiff::Timestamp::now().as_nanosecond() as i64 - clock.now() as i64;
+        let recorder_version = env!("CARGO_PKG_VERSION").to_owned();
         first.define(
             Id::JOB,
-            Job { mode, title, started_unix_ms, interval, recorder_version: env!("CARGO_PKG_VERSION").to_owned() },
+            Job { mode, title, started_unix_ns, interval, recorder_version, rank: None, clock_error: None },
         );
+        notes.into_iter().for_each(|note| first.note(note));
         let sampler = Sampler::new(Roots::system(), target, members.clone(), clock, interval);
         let recorder = Recorder::new(tape, clock, interval, first, signal);
-        Self { clock, interval, sampler, gpus: GpuSampler::new(members.clone()), recorder, members, written }
+        Self { clock, interval, sampler, gpus: GpuSampler::new(members.clone()), tracer, recorder, members, written }
     }
 
     /// Goes on in a process that is no longer the job's parent.
@@ -76,24 +98,36 @@ impl Paused {
 
     /// `on_job_end` is called when no process of the job is left.
     pub fn start(self, on_job_end: impl FnOnce() + Send + 'static) -> std::io::Result<Collector> {
-        let Paused { clock, interval, sampler, gpus, recorder, members, written } = self;
+        let Paused { clock, interval, sampler, gpus, tracer, recorder, members, written } = self;
         let ((stop_sources, stop), (outcome, outcomes)) = (bounded(0), bounded(1));
         let ((samples_in, samples), (gpus_in, gpu_readings), (work, reports)) =
             (bounded(BACKLOG), bounded(BACKLOG), bounded(BACKLOG));
         let pace = sources::Pace { clock, interval, stop };
         let (gpu_pace, inputs) = (pace.clone(), recorder::Inputs { samples, gpus: gpu_readings, reports, outcomes });
+        let trace = |tracer| {
+            let ((stop, stopped), work) = (bounded(1), work.clone());
+            spawn("dropoff-trace", tracer, move |tracer| sources::kernels(tracer, &stopped, &work))
+                .map(|state| (stop, state))
+        };
+        let tracing = tracer.map(trace).transpose()?;
         let states = (
             spawn("dropoff-sample", sampler, move |sampler| sources::threads(sampler, &pace, samples_in, on_job_end))?,
             spawn("dropoff-nvml", gpus, move |gpus| sources::gpus(gpus, &gpu_pace, &gpus_in))?,
             spawn("dropoff-record", recorder, move |recorder| recorder.run(&inputs))?,
         );
-        Ok(Collector { work, members, written, clock, interval, stop_sources, outcome, states })
+        Ok(Collector { work, members, written, clock, interval, stop_sources, outcome, tracing, states })
     }
 }
 
 impl Collector {
+    fn stop_tracing(&mut self, for_good: bool) -> Option<Tracer> {
+        let (stop, state) = self.tracing.take()?;
+        stop.send(for_good).ok().and_then(|()| state.recv().ok())
+    }
+
     /// Takes a last sample and closes the recording. A source that hangs is not waited for.
-    pub fn finish(self, outcome: Outcome) {
+    pub fn finish(mut self, outcome: Outcome) {
+        self.stop_tracing(true);
         // Each fails only if the recorder has panicked, which has been reported.
         let _ = self.outcome.send(Some(outcome));
         drop(self.stop_sources);
@@ -101,13 +135,14 @@ impl Collector {
     }
 
     /// Stops every thread, leaving the recording open. Gives nothing if `/proc` hangs.
-    pub fn pause(self) -> Option<Paused> {
+    pub fn pause(mut self) -> Option<Paused> {
+        let tracer = self.stop_tracing(false);
         let Collector { members, written, clock, interval, stop_sources, outcome, states, .. } = self;
         outcome.send(None).ok()?;
         drop(stop_sources);
         let (recorder, sampler) = (states.2.recv().ok()?, states.0.recv_timeout(LAST_SAMPLE_PATIENCE).ok()?);
         let gpus = states.1.recv_timeout(LAST_SAMPLE_PATIENCE).unwrap_or_else(|_| GpuSampler::new(members.clone()));
-        Some(Paused { clock, interval, sampler, gpus, recorder, members, written })
+        Some(Paused { clock, interval, sampler, gpus, tracer, recorder, members, written })
     }
 }
 

@@ -13,6 +13,8 @@ use crate::sample::{Sample, longest_tick};
 use crate::workload::Report;
 
 const LAST_CHANCE: Duration = Duration::from_millis(50);
+/// Device work is taken to have been reported within this time.
+const REPORTS_TAKE: Nanos = SECOND / 2;
 
 pub struct Inputs {
     pub samples: Receiver<Sample>,
@@ -40,6 +42,7 @@ pub struct Recorder {
     threads: Pulse,
     gpus: Pulse,
     own: Batch,
+    is_closing: bool,
     written: Sender<()>,
 }
 
@@ -57,6 +60,7 @@ impl Recorder {
             threads,
             gpus,
             own: first,
+            is_closing: false,
             written,
         }
     }
@@ -83,6 +87,7 @@ impl Recorder {
             self.slice(Some(sample), inputs);
             self.commit(false);
         }
+        self.is_closing = outcome.is_some();
         outcome.into_iter().for_each(|outcome| self.own.define(Id::OUTCOME, outcome));
         self.slice(very_last, inputs);
         self.commit(true);
@@ -130,9 +135,9 @@ impl Recorder {
         self.meter.allow(length.max(self.interval));
         for report in inputs.reports.try_iter().take(super::BACKLOG) {
             self.pools.extend(report.pools);
-            self.meter.readings(report.readings);
-            report.completions.into_iter().for_each(|completion| self.meter.count(completion));
+            self.meter.report(report.work);
         }
+        self.meter.settle(if self.is_closing { Nanos::MAX } else { end.saturating_sub(REPORTS_TAKE) });
         for (device, pool) in &self.pools {
             let peak = pool.take_peak();
             self.own.set(*device, Metric::PoolUsed, peak.used);

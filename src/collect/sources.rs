@@ -7,6 +7,8 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use crate::model::{Batch, Clock, Nanos};
 use crate::sample::gpu::{self, GpuSampler};
 use crate::sample::{Sample, Sampler, longest_tick};
+use crate::trace::cupti::Tracer;
+use crate::workload::Report;
 
 #[derive(Clone)]
 pub struct Pace {
@@ -59,5 +61,24 @@ pub fn gpus(sampler: &mut GpuSampler, pace: &Pace, readings: &Sender<Batch>) {
             drop(gpus);
             return std::mem::forget(nvml);
         }
+    }
+}
+
+/// While the recorder is stuck nothing is read, so the traced processes drop records and count them.
+pub fn kernels(tracer: &mut Tracer, stop: &Receiver<bool>, reports: &Sender<Report>) {
+    const ROUND: Duration = Duration::from_millis(50);
+    let is_for_good = loop {
+        if !reports.is_full() {
+            tracer.listen(ROUND);
+            drop(reports.send(Report { work: tracer.ledger().take(), pools: Vec::new() }));
+        }
+        // Resting between rounds lets a process's pieces gather.
+        match stop.recv_timeout(ROUND / 25) {
+            Err(RecvTimeoutError::Timeout) => {}
+            told => break told.unwrap_or(true),
+        }
+    };
+    if is_for_good {
+        drop(reports.send_timeout(Report { work: tracer.finish(), pools: Vec::new() }, Duration::from_secs(2)));
     }
 }

@@ -46,7 +46,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Buffer {
     handle: u64,
     pub bytes: u64,
-    source: Source,
+    pub source: Source,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -206,10 +206,4 @@ fn wrong_language(own: &OwnKernel) -> Error {
         own.path,
         if own.language == Language::OpenCl { "opencl" } else { "cuda" }
     ))
-}
-
-/// As NVML writes it.
-fn nvidia_uuid(bytes: [u8; 16]) -> String {
-    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
-    format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
 }

@@ -119,14 +119,28 @@ fn copies(bench: &mut Bench) -> Result<String> {
     )
 }
 
-/// Device times must fill, and fit within, a wall-clock interval that ends in a synchronisation.
-fn timing(bench: &mut Bench) -> Result<String> {
-    const LAUNCHES: usize = 16;
-    let (mut launch, clock) = (bench.prepare(Kernel::MultiplyAdd, 1 << 10)?, bench.clock);
+const LAUNCHES: usize = 16;
+
+fn long_kernel(bench: &mut Bench) -> Result<Launch> {
+    let mut launch = bench.prepare(Kernel::MultiplyAdd, 1 << 10)?;
     bench.finish(Operation::Kernel(launch))?;
     while launch.n < 1 << 30 && bench.finish(Operation::Kernel(launch))?.length() < 8 * MILLISECOND {
         launch.n *= 2;
     }
+    Ok(launch)
+}
+
+/// The times of some long kernels, which are the last operations on the device.
+pub fn timed_run(device: &dyn Device) -> Result<Vec<Nanos>> {
+    let mut bench = Bench::new(device)?;
+    let launch = long_kernel(&mut bench)?;
+    (0..LAUNCHES).try_for_each(|_| bench.stream.submit(Operation::Kernel(launch)))?;
+    (0..LAUNCHES).map(|_| bench.next().map(Span::length)).collect()
+}
+
+/// Device times must fill, and fit within, a wall-clock interval that ends in a synchronisation.
+fn timing(bench: &mut Bench) -> Result<String> {
+    let (launch, clock) = (long_kernel(bench)?, bench.clock);
     let mut attempt = || {
         let start = clock.now();
         (0..LAUNCHES).try_for_each(|_| bench.stream.submit(Operation::Kernel(launch)))?;

@@ -36,6 +36,7 @@ pub enum Cause {
     GpuShared,
     TailWave,
     WarmUp,
+    RankStraggler,
     Unexplained,
 }
 

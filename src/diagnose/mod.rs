@@ -8,12 +8,14 @@ mod drops;
 mod finding;
 mod names;
 mod period;
+mod ranks;
 mod rules;
 mod run;
 mod shift;
 mod thresholds;
 
 pub use finding::{Cause, Contrast, Culprit, Finding};
+pub use ranks::{Participant, across};
 
 use crate::model::{Mode, Nanos, Point};
 use crate::timeline::Timeline;
@@ -25,7 +27,7 @@ pub fn findings(timeline: &Timeline) -> Vec<Finding> {
         return Vec::new();
     }
     let run = Run::new(timeline);
-    let mut all = rules::cpu(&run);
+    let mut all = if run.mode.is_import() { Vec::new() } else { rules::cpu(&run) };
     rules::devices(&run, &mut all);
     // From one point of a sweep to the next the work itself changes, so a change there is no drop.
     let points = timeline.all::<Point>();

@@ -7,14 +7,16 @@ use crate::timeline::{Timeline, Totals};
 pub struct Period {
     pub totals: Totals,
     pub spans: Vec<Span>,
-    /// The nanoseconds in which threads were sampled.
+    /// The nanoseconds that were sampled.
     pub time: f64,
 }
 
 impl Period {
     pub fn new(timeline: &Timeline, spans: &[Span]) -> Self {
         let totals = timeline.totals_over(spans);
-        Self { time: totals.amount(Id::JOB, Metric::Sampled).max(1.0), totals, spans: spans.to_vec() }
+        let time =
+            if timeline.job().mode.is_import() { totals.covered } else { totals.amount(Id::JOB, Metric::Sampled) };
+        Self { time: time.max(1.0), totals, spans: spans.to_vec() }
     }
 
     /// A counter's increase for each nanosecond: CPUs, for a time.

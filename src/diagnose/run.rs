@@ -3,7 +3,7 @@
 use super::change::{Stretch, sharpest_fall};
 use super::drops::{self, Drop, Shape};
 use super::thresholds::*;
-use crate::model::{Id, Metric, Nanos, Span};
+use crate::model::{Id, Metric, Mode, Nanos, Span};
 use crate::timeline::{DeviceView, Grid, Timeline, Window};
 
 /// One value for each column of a grid.
@@ -12,6 +12,7 @@ pub type Signal<'a> = &'a dyn Fn(Grid) -> Vec<Option<f64>>;
 pub struct Run<'a> {
     pub timeline: &'a Timeline,
     pub devices: Vec<DeviceView>,
+    pub mode: Mode,
     pub interval: Nanos,
     /// From the end of start-up to the start of wind-down.
     pub steady: Span,
@@ -37,9 +38,12 @@ fn follow(drop: &mut Drop, signal: Signal, end: Nanos) {
 impl<'a> Run<'a> {
     pub fn new(timeline: &'a Timeline) -> Self {
         let (end, interval) = (timeline.end(), timeline.job().interval.max(1));
-        let has_ended = timeline.outcome().is_some_and(|outcome| !outcome.stopped_early);
+        // An import is some stretch of a job, and need not hold its ends.
+        let mode = timeline.job().mode;
+        let has_ended = !mode.is_import() && timeline.outcome().is_some_and(|outcome| !outcome.stopped_early);
         let winds_down_from = if has_ended { end - allowance(WIND_DOWN, end).min(end / 4) } else { end };
-        let mut run = Self { timeline, devices: timeline.devices(), interval, steady: Span::new(0, winds_down_from) };
+        let mut run =
+            Self { timeline, devices: timeline.devices(), mode, interval, steady: Span::new(0, winds_down_from) };
         run.steady.start = run.end_of_start_up(allowance(START_UP, end)).min(winds_down_from);
         run
     }

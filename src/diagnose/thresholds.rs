@@ -106,12 +106,16 @@ pub const LEVELLING_OFF: f64 = 0.4;
 
 /// A device that runs kernels for this share of the time is healthy, whatever its feeder does.
 pub const DEVICE_HEALTHY: f64 = 0.85;
-/// One that has never done better than this is starved.
+/// A timed device is idle from its start when it is clearly under that.
+pub const DEVICE_IDLE: f64 = 0.8;
+/// The driver's figure is rougher: by that, one that has never done better than this is starved.
 pub const DEVICE_STARVED: f64 = 0.5;
 /// A feeder's time in one kind of call is the trouble from this share up.
 pub const FEEDER_SHARE: f64 = 0.25;
-/// Kernels shorter than this take about as long to launch as to run.
-pub const TINY_KERNEL: f64 = 30_000.0;
+/// One cause explains a device's idle time when it has this share of it.
+pub const GAPS_EXPLAIN: f64 = 0.4;
+/// Plain work of the host is what is left over, so it needs a larger share.
+pub const HOST_EXPLAINS: f64 = 0.6;
 /// A clock has been lowered when it is under this share of its best: for heat or a hardware
 /// slowdown, and for the power cap, which takes a little from any heavy load.
 pub const CLOCK_LOWERED: (f64, f64) = (0.92, 0.7);
@@ -123,3 +127,10 @@ pub const HUNG_FOR: (Nanos, Nanos) = (2 * SECOND, 30 * SECOND);
 pub const SHARED: f64 = 0.2;
 /// Short last waves matter from this share of kernel time up: one group over five full waves.
 pub const TAIL_IDLE: f64 = 0.15;
+
+// Ranks.
+
+/// A rank stands apart when it waits for this much less of the time than the usual rank.
+pub const RANK_APART: f64 = 0.25;
+/// That must last for this share of the run, which start-up does not.
+pub const RANK_SPELL: f64 = 0.15;

@@ -114,6 +114,8 @@ metrics! {
     86 ThrottlePower "gpu.throttle.power" Millionths Level "Share of time slowed by the power cap"
     87 ThrottleThermal "gpu.throttle.thermal" Millionths Level "Share of time slowed by heat"
     88 ThrottleHardware "gpu.throttle.hardware" Millionths Level "Share of time slowed by the hardware or its power brake"
+    89 Polls "gpu.polls" Count Sum "Rows of a log that gave a utilization"
+    90 PolledUtilization "gpu.polled_utilization" Millionths Sum "The sum of those utilizations"
 
     100 Busy "device.busy" Nanoseconds Sum "The union of kernels, copies and memsets"
     101 KernelBusy "device.kernel_busy" Nanoseconds Sum "The union of kernels alone"
@@ -135,10 +137,37 @@ metrics! {
     123 DeviceTime "kernel.device_time" Nanoseconds Sum "Synchronised time on the device"
     124 CopiedBytes "kernel.bytes" Bytes Sum "Bytes copied"
     125 TailIdle "kernel.tail_idle" Nanoseconds Sum "Device time that a short last wave of groups left unused"
+
+    140 IdleInput "idle.input" Nanoseconds Sum "Idle time in which the launching thread loaded input"
+    141 IdleHost "idle.host" Nanoseconds Sum "Idle time in long gaps, in which it did something else"
+    142 IdleLaunch "idle.launch" Nanoseconds Sum "Idle time in short gaps between launches"
+    143 IdleSync "idle.sync" Nanoseconds Sum "Idle time after a synchronisation emptied the queue"
+    144 IdleCopy "idle.copy" Nanoseconds Sum "Idle time in which a copy was being staged"
+    145 IdleAllocation "idle.allocation" Nanoseconds Sum "Idle time in the driver's calls to allocate and free"
+    146 IdleFirstUse "idle.first_use" Nanoseconds Sum "Idle time in loading code, or in a long gap before a kernel's first run"
+    147 IdleQueued "idle.queued" Nanoseconds Sum "Idle time in which the next operation was launched already"
+    150 Entries "range.count" Count Sum "Times a named range was entered"
+    151 RangeTime "range.time" Nanoseconds Sum "Time in a named range"
+    152 IdleWithin "range.device_idle" Nanoseconds Sum "Idle time of a device for which this was the launching thread's innermost range"
 }
 
 impl Metric {
     const FIRST_BUCKET: u16 = 1024;
+
+    /// Its name for other tools, which ends in a plain unit, and how many of its own units that is.
+    pub fn with_unit(self) -> (String, f64) {
+        let (suffix, size) = match self.unit() {
+            Unit::Millionths if self == Metric::Capacity || self == Metric::Quota => ("_cpus", WHOLE),
+            Unit::Millionths => ("_percent", WHOLE / 100),
+            Unit::Nanoseconds => ("_s", super::SECOND),
+            Unit::Count => ("", 1),
+            Unit::Bytes => ("_bytes", 1),
+            Unit::Megahertz => ("_mhz", 1),
+            Unit::Milliwatts => ("_w", 1000),
+            Unit::Celsius => ("_c", 1),
+        };
+        (format!("{}{suffix}", self.name().replace('.', "_").trim_end_matches(suffix)), size as f64)
+    }
 
     /// The count of device times that fell in one bucket of the histogram.
     pub fn duration_bucket(index: u16) -> Metric {
@@ -157,4 +186,10 @@ pub fn throttle() -> [(Metric, &'static str); 3] {
         (Metric::ThrottleHardware, "hardware slowdown"),
         (Metric::ThrottlePower, "power cap"),
     ]
+}
+
+/// The same reasons, from NVML's mask of them.
+pub fn throttle_shares(mask: u64) -> [(Metric, u64); 3] {
+    [(Metric::ThrottlePower, 0x4), (Metric::ThrottleThermal, 0x20 | 0x40), (Metric::ThrottleHardware, 0x8 | 0x80)]
+        .map(|(metric, bits)| (metric, if mask & bits == 0 { 0 } else { WHOLE }))
 }

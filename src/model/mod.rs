@@ -2,6 +2,7 @@
 
 mod cpu_set;
 mod histogram;
+mod idle;
 mod mark;
 mod metric;
 mod reading;
@@ -14,9 +15,10 @@ mod wait;
 
 pub use cpu_set::CpuSet;
 pub use histogram::Histogram;
+pub use idle::{Call, Doing, Idle};
 pub use mark::{Mark, MarkKind};
-pub use metric::{Metric, Rollup, Unit, WHOLE, throttle};
-pub use reading::{Activity, Batch, Completion, Key, Reading};
+pub use metric::{Metric, Rollup, Unit, WHOLE, throttle, throttle_shares};
+pub use reading::{Activity, Batch, Completion, Key, Reading, Report};
 pub use subject::*;
 pub use time::{Clock, MICROSECOND, MILLISECOND, Nanos, SECOND, Span, nanos, seconds, thread_cpu_time};
 pub use wait::Wait;

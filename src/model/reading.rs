@@ -1,6 +1,6 @@
 //! The one stream that every source feeds.
 
-use super::{Id, Mark, MarkKind, Metric, Nanos, Note, Span, Subject};
+use super::{Call, Id, Mark, MarkKind, Metric, Nanos, Note, Span, Subject};
 
 /// Names one series: a metric of a subject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,11 +27,23 @@ pub struct Activity {
 #[derive(Clone, Copy, Debug)]
 pub struct Completion {
     pub activity: Activity,
-    /// The launch call, as timed by the thread that made it.
-    pub launch: Span,
+    /// The thread that launched it and the call, where those are known.
+    pub launch: Option<(u64, Span)>,
     pub bytes: u64,
     /// The share of its time in which a short last wave left units idle.
     pub tail_idle: f32,
+}
+
+/// What a source of device work has seen. The readings come first, since they define what the rest names.
+#[derive(Default)]
+pub struct Report {
+    pub readings: Batch,
+    pub completions: Vec<Completion>,
+    pub calls: Vec<Call>,
+    /// The times spent in named ranges.
+    pub ranges: Vec<(Id, Span)>,
+    /// The most bytes used and reserved on each device since the last report.
+    pub held: Vec<(Id, [u64; 2])>,
 }
 
 #[derive(Clone, Debug)]

@@ -38,6 +38,7 @@ pub enum Subject {
     Device(Device),
     Stream(Stream),
     Kernel(Kernel),
+    Range(Range),
     Point(Point),
     Trial(Trial),
     #[serde(other)]
@@ -65,7 +66,7 @@ macro_rules! kinds {
     )*};
 }
 
-kinds!(Job Machine Outcome Note Core Process Thread Gpu GpuUser Device Stream Kernel Point Trial);
+kinds!(Job Machine Outcome Note Core Process Thread Gpu GpuUser Device Stream Kernel Range Point Trial);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -73,9 +74,25 @@ pub struct Job {
     pub mode: Mode,
     /// The profile's name, or the command with its secrets masked.
     pub title: String,
-    pub started_unix_ms: i64,
+    /// Zero where it is not known.
+    pub started_unix_ns: i64,
     pub interval: Nanos,
     pub recorder_version: String,
+    pub rank: Option<Rank>,
+    /// How far that may be from true time, where a time service says.
+    pub clock_error: Option<Nanos>,
+}
+
+/// A process's place in a job that a launcher started.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rank {
+    pub number: u32,
+    pub of: Option<u32>,
+    /// Its place on its own node.
+    pub local: Option<u32>,
+    /// What the launcher calls the job.
+    pub job: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +100,10 @@ pub struct Job {
 pub enum Mode {
     Run,
     Overview,
+    /// Another profiler's trace.
+    Trace,
+    /// A log of the driver's figures.
+    Log,
     #[default]
     #[serde(other)]
     Watch,
@@ -94,7 +115,14 @@ impl Mode {
             Mode::Run => "run",
             Mode::Overview => "overview",
             Mode::Watch => "watch",
+            Mode::Trace => "trace",
+            Mode::Log => "log",
         }
+    }
+
+    /// An import has devices, and no threads.
+    pub fn is_import(self) -> bool {
+        matches!(self, Mode::Trace | Mode::Log)
     }
 }
 
@@ -110,6 +138,14 @@ pub struct Outcome {
     pub exit_code: Option<i32>,
     /// The recording ended before the job did.
     pub stopped_early: bool,
+    /// What could not be read of an imported file.
+    pub unread: Option<String>,
+}
+
+impl Outcome {
+    pub const fn new(exit_code: Option<i32>, stopped_early: bool) -> Self {
+        Self { exit_code, stopped_early, unread: None }
+    }
 }
 
 /// Why something is not measured, and the remedy if there is one.
@@ -189,6 +225,24 @@ pub struct Device {
     pub reason: String,
     /// From the start of the first operation to the end of the last, warm-up aside.
     pub worked: Option<Span>,
+}
+
+impl Device {
+    pub const TRACED: &str = "traced";
+
+    /// One that another program uses.
+    pub fn traced(index: String, name: Option<String>) -> Self {
+        let name = name.unwrap_or_else(|| "model unknown".to_owned());
+        let backend = if name.contains("AMD") { "rocm" } else { "cuda" }.to_owned();
+        Self { index, name, backend, reason: Self::TRACED.to_owned(), ..Self::default() }
+    }
+}
+
+/// A stretch of host code that the program or its framework named.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Range {
+    pub name: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -283,11 +337,11 @@ pub struct Effort {
 }
 
 impl Effort {
-    pub fn add(&mut self, more: Effort, times: f64) {
+    pub fn add(&mut self, more: Effort) {
         *self = Effort {
-            flops: self.flops + more.flops * times,
-            bytes: self.bytes + more.bytes * times,
-            copied: self.copied + more.copied * times,
+            flops: self.flops + more.flops,
+            bytes: self.bytes + more.bytes,
+            copied: self.copied + more.copied,
         };
     }
 

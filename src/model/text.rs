@@ -21,6 +21,41 @@ pub fn shorten(text: &str, width: usize) -> String {
     format!("{}..{}", text.unicode_truncate(width - 2 - tail).0, text.unicode_truncate_start(tail).0)
 }
 
+/// As NVML writes it.
+pub fn gpu_uuid(bytes: [u8; 16]) -> String {
+    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+    format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+}
+
+/// A C++ symbol as it was written, and any other as it is.
+pub fn demangled(symbol: &str) -> Cow<'_, str> {
+    let parsed = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()).flatten();
+    parsed.and_then(|parsed| parsed.demangle().ok()).map_or(symbol.into(), Cow::from)
+}
+
+/// A C++ function without its return type, namespaces and parameters, which fill a narrow column and tell little.
+pub fn brief(name: &str) -> Cow<'_, str> {
+    if !name.contains("::") && !name.starts_with("void ") {
+        return name.into();
+    }
+    let (mut short, mut depth) = (String::new(), 0);
+    for piece in
+        name.trim_start_matches("void ").replace("(anonymous namespace)::", "").split_inclusive([':', '(', '<', '>'])
+    {
+        short.push_str(piece);
+        match piece.chars().last() {
+            Some('(') if depth == 0 => return short.trim_end_matches('(').to_owned().into(),
+            Some('<') => depth += 1,
+            Some('>') => depth -= 1,
+            _ if short.ends_with("::") => short.truncate(
+                short.trim_end_matches(':').trim_end_matches(|c: char| c.is_alphanumeric() || c == '_').len(),
+            ),
+            _ => {}
+        }
+    }
+    short.into()
+}
+
 /// Splits `worker-12` into `worker-` and 12, which is also the order in which people expect names.
 pub fn split_number(name: &str) -> (&str, Option<u64>) {
     let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());

@@ -51,7 +51,7 @@ fn read(clock: ClockId) -> Nanos {
 }
 
 /// The half-open interval from `start` to `end`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Span {
     pub start: Nanos,
     pub end: Nanos,

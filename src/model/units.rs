@@ -41,6 +41,11 @@ pub fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
+/// With a decimal where it would read as nothing.
+pub fn fine_percent(share: f64) -> String {
+    if share > 0.0 && share < 0.0095 { format!("{:.1}%", (share * 100.0).max(0.1)) } else { percent(share) }
+}
+
 /// A whole number with its thousands set apart.
 pub fn count(value: f64) -> String {
     let digits = format!("{:.0}", value.max(0.0));

@@ -1,12 +1,13 @@
-//! Turns finished device operations into exact counters, busy time, and a budget of spans.
+//! Turns finished device operations into exact counters, busy and idle time, and a budget of spans.
 
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
+use super::gaps::{Gaps, Operation};
 use crate::model::{
-    Batch, Completion, Device, Histogram, Id, Kernel, Key, MILLISECOND, Metric, Nanos, Reading, SECOND, Span, Subject,
-    Work,
+    Batch, Completion, Device, Histogram, Id, Kernel, Key, MILLISECOND, Metric, Nanos, Reading, Report, SECOND, Span,
+    Subject, Work,
 };
 
 /// Operations kept one by one, each second. The counters include the rest.
@@ -60,13 +61,32 @@ struct DeviceState {
     kernels: Union,
 }
 
+/// Times that belong to their own moments. Each series has a piece that the next amount may extend.
+#[derive(Default)]
+struct Placed(FxHashMap<Key, (Span, Nanos)>);
+
+impl Placed {
+    fn add(&mut self, key: Key, span: Span, time: Nanos, out: &mut Batch) {
+        let (open, total) = self.0.entry(key).or_insert((span, 0));
+        let (hull, sum) = (open.hull(span), total.saturating_add(time));
+        if hull.length() > GRAIN && sum < hull.length() - hull.length() / 50 {
+            out.add_over(key.subject, key.metric, *open, *total);
+            (*open, *total) = (span, time);
+        } else {
+            (*open, *total) = (hull, sum);
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Meter {
-    kernels: FxHashMap<Id, Kernel>,
+    /// Each with whether it has run.
+    kernels: FxHashMap<Id, (Kernel, bool)>,
     devices: FxHashMap<Id, DeviceState>,
     sums: FxHashMap<Key, u64>,
-    /// Busy time that the next operation may extend.
-    busy: FxHashMap<Key, (Span, Nanos)>,
+    placed: Placed,
+    gaps: Gaps,
+    peaks: FxHashMap<Key, u64>,
     spans_left: u64,
     out: Batch,
 }
@@ -77,7 +97,9 @@ impl Meter {
         for reading in &batch.0 {
             let Reading::Define(id, subject) = reading else { continue };
             match &**subject {
-                Subject::Kernel(kernel) => drop(self.kernels.insert(*id, kernel.clone())),
+                Subject::Kernel(kernel) => {
+                    drop(self.kernels.insert(*id, (Kernel { name: String::new(), ..*kernel }, false)))
+                }
                 Subject::Device(device) => {
                     let (all, kernels) = Default::default();
                     self.devices
@@ -89,6 +111,30 @@ impl Meter {
         self.out.0.extend(batch.0);
     }
 
+    pub fn report(&mut self, Report { readings, completions, calls, ranges, held }: Report) {
+        self.readings(readings);
+        calls.into_iter().for_each(|call| self.gaps.call(call));
+        completions.into_iter().for_each(|completion| self.count(completion));
+        for (device, bytes) in held {
+            for (metric, bytes) in [Metric::PoolUsed, Metric::PoolReserved].into_iter().zip(bytes) {
+                self.peaks.entry(device.key(metric)).and_modify(|peak| *peak = bytes.max(*peak)).or_insert(bytes);
+            }
+        }
+        for (range, span) in ranges {
+            self.placed.add(range.key(Metric::RangeTime), span, span.length(), &mut self.out);
+        }
+    }
+
+    /// Explains the gaps up to a time before which nothing more is expected to start.
+    pub fn settle(&mut self, until: Nanos) {
+        self.gaps.settle(until, |key, gap, time| self.placed.add(key, gap, time, &mut self.out));
+    }
+
+    /// For a file, whose operations cost nobody any time to keep.
+    pub fn allow_every_span(&mut self) {
+        self.spans_left = u64::MAX;
+    }
+
     /// Allows spans for a sample of this length.
     pub fn allow(&mut self, time: Nanos) {
         self.spans_left = (self.spans_left + time.saturating_mul(SPANS_PER_SECOND) / SECOND).min(SPANS_PER_SECOND);
@@ -96,10 +142,15 @@ impl Meter {
 
     pub fn count(&mut self, Completion { activity, launch, bytes, tail_idle }: Completion) {
         let (id, span) = (activity.kernel, activity.span);
-        let mut add = |key: Key, amount: u64| *self.sums.entry(key).or_default() += amount;
+        let mut add = |key: Key, amount: u64| {
+            let sum = self.sums.entry(key).or_default();
+            *sum = sum.saturating_add(amount).min(Reading::ALWAYS - 1);
+        };
         add(id.key(Metric::Launches), 1);
-        add(id.key(Metric::LaunchTime), launch.length());
-        add(id.key(Metric::QueueDelay), span.start.saturating_sub(launch.end));
+        if let Some((_, call)) = launch {
+            add(id.key(Metric::LaunchTime), call.length());
+            add(id.key(Metric::QueueDelay), span.start.saturating_sub(call.end));
+        }
         add(id.key(Metric::DeviceTime), span.length());
         add(id.key(Metric::duration_bucket(Histogram::bucket_of(span.length()))), 1);
         if bytes > 0 {
@@ -113,7 +164,9 @@ impl Meter {
             None => add(Id::JOB.key(Metric::ThinnedSpans), 1),
         }
 
-        let Some(kernel) = self.kernels.get(&id).filter(|kernel| !kernel.warm_up) else { return };
+        let Some((kernel, has_run)) = self.kernels.get_mut(&id).filter(|(kernel, _)| !kernel.warm_up) else { return };
+        let is_first = !std::mem::replace(has_run, true);
+        self.gaps.operation(Operation { device: kernel.device, span, work: kernel.work, is_first, launch });
         let Some(device) = self.devices.get_mut(&kernel.device) else { return };
         let worked = &mut device.description.worked;
         (*worked, device.has_changed) = (Some(worked.map_or(span, |worked| worked.hull(span))), true);
@@ -124,26 +177,15 @@ impl Meter {
             (kernel.device.key(Metric::KernelBusy), in_kernels),
         ];
         for (key, time) in additions.into_iter().filter(|&(_, time)| time > 0) {
-            let (open, total) = self.busy.entry(key).or_insert((span, 0));
-            let hull = open.hull(span);
-            if hull.length() > GRAIN && *total + time < hull.length() - hull.length() / 50 {
-                self.out.add_over(key.subject, key.metric, *open, *total);
-                (*open, *total) = (span, time);
-            } else {
-                (*open, *total) = (hull, *total + time);
-            }
+            self.placed.add(key, span, time, &mut self.out);
         }
     }
 
     /// Everything since the last call.
     pub fn take(&mut self) -> Batch {
         self.out.0.extend(self.sums.drain().map(|(key, amount)| Reading::Add(key, amount)));
-        self.out.0.extend(
-            self.busy
-                .drain()
-                .filter(|(_, (_, time))| *time > 0)
-                .map(|(key, (span, time))| Reading::AddOver(key, span, time)),
-        );
+        self.out.0.extend(self.peaks.drain().map(|(key, bytes)| Reading::Set(key, Some(bytes))));
+        self.placed.0.drain().for_each(|(key, (span, time))| self.out.add_over(key.subject, key.metric, span, time));
         for (&id, device) in &mut self.devices {
             if std::mem::take(&mut device.has_changed) {
                 self.out.define(id, device.description.clone());

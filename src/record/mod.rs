@@ -8,6 +8,7 @@ mod block;
 mod codec;
 mod draft;
 mod frame;
+mod gaps;
 mod meter;
 mod tape;
 mod writer;

@@ -25,7 +25,7 @@ const SEARCH_BYTES: u64 = 64 << 10;
 pub enum OpenError {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("it is not a dropoff recording; `dropoff run` and `dropoff watch` make those")]
+    #[error("it is not a dropoff recording")]
     Foreign,
     #[error("it is not a regular file; save the recording to a file first")]
     NotAFile,
@@ -72,6 +72,13 @@ impl Tape {
         let mut file = File::options().read(true).write(true).create_new(true).mode(0o600).open(path)?;
         // The lock only tells readers that more may come, and some file systems have none.
         let _ = file.try_lock();
+        file.write_all(&frame::header())?;
+        Ok(Tape::writing(Some(file), HEADER_BYTES))
+    }
+
+    /// A whole recording that is gone when it is closed.
+    pub fn temporary() -> io::Result<Tape> {
+        let mut file = tempfile::tempfile()?;
         file.write_all(&frame::header())?;
         Ok(Tape::writing(Some(file), HEADER_BYTES))
     }

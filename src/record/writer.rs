@@ -11,6 +11,7 @@ use crate::model::{Batch, Id, Key, MILLISECOND, Metric, Nanos, Outcome, Reading,
 /// A block is written once it spans this long: twice a second, allowing for jitter.
 const BLOCK_SPAN: Nanos = 450 * MILLISECOND;
 const MOST_SLICES: usize = 200;
+const HEAVIEST_BLOCK: usize = 1 << 20;
 /// Every subject that is alive is defined again at this interval, in blocks.
 const RESTATE_EVERY: u64 = (FAN_OUT as u64).pow(SELF_CONTAINED_LEVEL as u32);
 /// Subjects that come and go do not merge. Past this many, rolling up stops, which bounds memory.
@@ -157,6 +158,14 @@ impl Writer {
     pub fn commit(&mut self) {
         let block = &self.draft.block;
         if self.blocks == 0 || block.span().length() >= BLOCK_SPAN || block.slices.len() >= MOST_SLICES {
+            self.flush();
+        }
+    }
+
+    /// For an import, which nobody is waiting to see: blocks end by size alone.
+    pub fn commit_if_full(&mut self) {
+        let block = &self.draft.block;
+        if block.slices.len() >= MOST_SLICES / 4 || block.weight() >= HEAVIEST_BLOCK {
             self.flush();
         }
     }

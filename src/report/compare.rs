@@ -8,8 +8,9 @@ use serde::Serialize;
 use super::conclusions::time;
 use super::summary::Summary;
 use super::table;
+use crate::fleet::{Fleet, Member};
 use crate::model::statistics::median;
-use crate::model::text::{printable, shorten};
+use crate::model::text::{brief, printable, shorten};
 use crate::model::{Id, Metric, SECOND, units};
 use crate::timeline::{Account, Grid, KernelTotals, PointResult, Timeline, worker_weights};
 
@@ -131,37 +132,59 @@ pub struct Comparison {
     pub memory_bytes: Vec<Change>,
 }
 
-impl Comparison {
-    pub fn new(runs: [(&Timeline, &Summary); 2]) -> Self {
-        let [a, b] = runs.map(|(_, summary)| Side {
-            title: summary.title.clone(),
-            host: summary.host.clone(),
-            ran_to_end: summary.complete && !summary.stopped_early,
-            exit_code: summary.exit_code,
-            findings: summary.findings.iter().map(|finding| finding.summary.clone()).collect(),
-        });
-        let [time_a, time_b] = runs.map(|(timeline, summary)| {
-            Estimate::new(summary.duration_s, (unsteadiness(timeline) * summary.duration_s).hypot(START_UP_ERROR))
-        });
-        let kernels = runs.map(|(timeline, _)| kernels(timeline));
+/// What is compared of one recording, or of many ranks.
+pub struct Run {
+    side: Side,
+    time: Estimate,
+    /// Points, states, kernel medians, kernel counts and memory.
+    figures: [Figures; 5],
+}
+
+impl Run {
+    pub fn new(timeline: &Timeline, summary: &Summary) -> Self {
+        let kernels = kernels(timeline);
         let of_kernels = |figure: fn(&KernelTotals) -> Option<Estimate>| {
-            changes(
-                kernels
-                    .each_ref()
-                    .map(|all| all.iter().filter_map(|(name, totals)| Some((name.clone(), figure(totals)?))).collect()),
-            )
+            kernels.iter().filter_map(|(name, totals)| Some((name.clone(), figure(totals)?))).collect()
         };
+        let counts = of_kernels(|totals| Some(Estimate { value: totals.count.round(), error: 0.0 }));
+        let start_up = if summary.mode.is_import() { 0.0 } else { START_UP_ERROR };
         Self {
-            schema: 1,
-            run_time_s: Change::new("run time", Some(time_a), Some(time_b)),
-            points_s: changes(runs.map(|(_, summary)| points(summary))),
-            states_s: changes(runs.map(|(timeline, _)| states(timeline))),
-            kernels_s: of_kernels(median_time),
-            kernel_counts: of_kernels(|totals| Some(Estimate { value: totals.count.round(), error: 0.0 })),
-            memory_bytes: changes(runs.map(|(_, summary)| memory(summary))),
-            a,
-            b,
+            side: Side {
+                title: summary.title.clone(),
+                host: summary.host.clone(),
+                ran_to_end: summary.complete && !summary.stopped_early,
+                exit_code: summary.exit_code,
+                findings: summary.findings.iter().map(|finding| finding.summary.clone()).collect(),
+            },
+            time: Estimate::new(summary.duration_s, (unsteadiness(timeline) * summary.duration_s).hypot(start_up)),
+            figures: [points(summary), states(timeline), of_kernels(median_time), counts, memory(summary)],
         }
+    }
+
+    /// It lasts as long as its longest member, and each figure is compared with that of the same rank.
+    pub fn of_fleet(fleet: Fleet<Run>) -> Self {
+        let findings = fleet.findings.iter().map(|(finding, _)| finding.summary.clone()).collect();
+        let (title, is_whole) = (units::counted(fleet.members.len(), "recording"), fleet.unread.is_empty());
+        let side = Side { title, host: String::new(), ran_to_end: is_whole, exit_code: None, findings };
+        let mut all = Run { side, time: Estimate::new(0.0, 0.0), figures: Default::default() };
+        for Member { label, extra: Run { side, time, figures }, .. } in fleet.members {
+            all.side.ran_to_end &= side.ran_to_end;
+            all.side.exit_code = all.side.exit_code.max(side.exit_code);
+            all.time = if time.value > all.time.value { time } else { all.time };
+            for (all, own) in all.figures.iter_mut().zip(figures) {
+                all.extend(own.into_iter().map(|(name, estimate)| (format!("{label}: {name}"), estimate)));
+            }
+        }
+        all
+    }
+}
+
+impl Comparison {
+    pub fn new([mut a, mut b]: [Run; 2]) -> Self {
+        let [points_s, states_s, kernels_s, kernel_counts, memory_bytes] =
+            std::array::from_fn(|which| changes([&mut a, &mut b].map(|run| std::mem::take(&mut run.figures[which]))));
+        let run_time_s = Change::new("run time", Some(a.time), Some(b.time));
+        Self { schema: 1, a: a.side, b: b.side, run_time_s, points_s, states_s, kernels_s, kernel_counts, memory_bytes }
     }
 
     /// What is slower in B by more than `percent` and more than its uncertainty. Fails if that cannot be told.
@@ -265,7 +288,8 @@ impl Display for Comparison {
     fn fmt(&self, out: &mut Formatter) -> std::fmt::Result {
         for (letter, side) in [("A", &self.a), ("B", &self.b)] {
             let ending = if side.ran_to_end { "" } else { " (the recording ended before the job)" };
-            writeln!(out, "{letter}: {} on {}{ending}", shorten(&side.title, 100), printable(&side.host))?;
+            let host = if side.host.is_empty() { String::new() } else { format!(" on {}", printable(&side.host)) };
+            writeln!(out, "{letter}: {}{host}{ending}", shorten(&side.title, 100))?;
             side.findings.iter().take(2).try_for_each(|finding| writeln!(out, "   {}", printable(finding)))?;
         }
         let percent = self.run_time_s.change_percent.unwrap_or(0.0).abs();
@@ -294,7 +318,7 @@ impl Display for Comparison {
                     .map_or(String::new(), |percent| format!("{percent:+.1}%"));
                 let [a, b, uncertainty] =
                     [change.a, change.b, change.uncertainty].map(|value| value.map_or(String::new(), format));
-                vec![change.name.clone(), a, b, percent, uncertainty, verdict.unwrap_or_default()]
+                vec![brief(&change.name).into_owned(), a, b, percent, uncertainty, verdict.unwrap_or_default()]
             };
             let shown: Vec<_> = changes
                 .iter()

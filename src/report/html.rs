@@ -5,9 +5,10 @@ use std::fmt::Write;
 use askama::Template;
 
 use super::summary::Summary;
+use crate::fleet::Fleet;
 use crate::model::text::{printable, split_number};
 use crate::model::units::{self, bytes};
-use crate::model::{Id, Metric, WHOLE};
+use crate::model::{Id, Metric, Span, WHOLE};
 use crate::timeline::{Account, Grid, Results, Stat, Timeline, worker_weights};
 
 /// The drawings' own units: one a column, and this many from the floor to the top.
@@ -52,16 +53,45 @@ struct Page<'a> {
 }
 
 pub fn html(timeline: &Timeline, summary: &Summary) -> askama::Result<String> {
-    let (end, grid) = (timeline.end().max(1), Grid::over(timeline.span(), COLUMNS, timeline.job().interval));
+    let grid = Grid::over(timeline.span(), COLUMNS, timeline.job().interval);
+    page(summary, grid, charts(timeline, grid), lanes(timeline, Grid::over(grid.span(), HEAT_COLUMNS, grid.step)))
+}
+
+/// A lane for each recording and device.
+pub fn fleet_html<T>(fleet: &Fleet<T>, summary: &Summary) -> askama::Result<String> {
+    let grid = Grid::over(Span::new(0, fleet.end()), HEAT_COLUMNS / 2, 1);
+    let mut lanes = Vec::new();
+    for member in &fleet.members {
+        let own = |column| member.digest.grid.column_at(grid.column(column).middle().checked_sub(member.offset)?);
+        let columns: Vec<_> = (0..grid.columns).map(own).collect();
+        let accounts: Vec<_> = columns
+            .iter()
+            .map(|&own| own.and_then(|own| member.digest.moments[own].account).unwrap_or_default())
+            .collect();
+        lanes.push(Lane { name: printable(&member.label).into_owned(), layers: stack(by_state(&accounts), 1.0) });
+        lanes.extend(member.digest.devices.iter().map(|(device, busy)| Lane {
+            name: printable(&format!("{}, {}", member.label, device.label())).into_owned(),
+            layers: stack(
+                vec![("kernels", columns.iter().map(|&own| own.and_then(|own| busy[own]).unwrap_or(0.0)).collect())],
+                1.0,
+            ),
+        }));
+    }
+    lanes.retain(|lane| !lane.layers.is_empty());
+    page(summary, grid, Vec::new(), lanes)
+}
+
+fn page(summary: &Summary, grid: Grid, charts: Vec<Chart>, lanes: Vec<Lane>) -> askama::Result<String> {
+    let end = grid.span().end.max(1);
     let place = |time: u64| (time as f64 / grid.span().end.max(1) as f64 * 1e4).round() / 100.0;
     let spacing = units::round_lengths().find(|&length| length >= end / 8).unwrap_or(end);
     let page = Page {
         heading: printable(&format!("{} {}", summary.mode.name(), summary.title)).into_owned(),
         details: summary.details(),
-        charts: charts(timeline, grid),
+        charts,
         bars: bars(&summary.results),
         plotted: units::figure_title(summary.results.plotted()),
-        lanes: lanes(timeline, Grid::over(grid.span(), HEAT_COLUMNS, grid.step)),
+        lanes,
         ticks: (0..end * 19 / 20)
             .step_by(spacing as usize)
             .map(|time| (place(time), units::clock(time, spacing)))

@@ -4,12 +4,13 @@ mod compare;
 mod conclusions;
 mod curves;
 mod html;
+mod merged;
 mod results;
 mod summary;
 mod table;
 mod text;
 
-pub use compare::Comparison;
-pub use html::html;
+pub use compare::{Comparison, Run};
+pub use html::{fleet_html, html};
 pub use summary::Summary;
 pub use table::table;

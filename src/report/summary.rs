@@ -1,5 +1,6 @@
 //! What `report --json` prints. Times are seconds from the start, and what is unknown is `null`.
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -9,7 +10,7 @@ use crate::timeline::{Account, DeviceView, KernelTotals, PointResult, Results, T
 
 const SCHEMA: u32 = 1;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Summary {
     pub schema: u32,
     pub mode: Mode,
@@ -41,17 +42,57 @@ pub struct Summary {
     /// Copies and memsets.
     pub transfers: Vec<Kernel>,
     pub warm_up: Vec<Kernel>,
+    pub ranges: Vec<Range>,
     pub points: Vec<Point>,
     pub conclusions: Vec<String>,
     pub functions: Vec<Value>,
     pub findings: Vec<Finding>,
     pub events: Vec<Event>,
     pub notes: Vec<String>,
+    /// Why it is not complete.
+    pub troubles: Vec<String>,
+    /// The rest is for many recordings as one.
+    pub recordings: Vec<Recording>,
+    pub missing_ranks: Vec<u32>,
+    pub clock_uncertainty_s: Option<f64>,
     #[serde(skip)]
     pub results: Results,
 }
 
 #[derive(Serialize)]
+pub struct Recording {
+    pub file: String,
+    pub label: String,
+    pub host: String,
+    pub rank: Option<u32>,
+    pub offset_s: f64,
+    pub duration_s: f64,
+    pub complete: bool,
+    pub exit_code: Option<i32>,
+    pub cpu_s: Option<f64>,
+    pub waiting_percent: Option<f64>,
+    pub trial_s: Option<f64>,
+    pub causes: Vec<Cause>,
+}
+
+/// Where something ran.
+#[derive(Clone, Serialize)]
+pub struct Place {
+    pub host: String,
+    pub rank: Option<u32>,
+}
+
+#[derive(Serialize)]
+pub struct Range {
+    #[serde(flatten)]
+    pub place: Place,
+    pub name: String,
+    pub count: Option<u64>,
+    pub total_s: Option<f64>,
+    pub device_idle_s: f64,
+}
+
+#[derive(Default, Serialize)]
 pub struct Job {
     pub capacity_cpus: Option<f64>,
     pub quota_cpus: Option<f64>,
@@ -65,7 +106,7 @@ pub struct Job {
     pub io_pressure_s: Option<f64>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct MachineUse {
     pub cpus: Option<f64>,
     pub cpu_s: Option<f64>,
@@ -77,8 +118,8 @@ pub struct MachineUse {
 
 #[derive(Serialize)]
 pub struct Thread {
-    pub host: String,
-    pub rank: Option<u32>,
+    #[serde(flatten)]
+    pub place: Place,
     pub pid: u32,
     pub tid: u32,
     pub name: String,
@@ -98,6 +139,8 @@ pub struct Thread {
 
 #[derive(Serialize)]
 pub struct ProcessUse {
+    #[serde(flatten)]
+    pub place: Place,
     pub pid: u32,
     pub name: String,
     pub command: Option<String>,
@@ -108,7 +151,8 @@ pub struct ProcessUse {
 
 #[derive(Serialize)]
 pub struct Device {
-    pub host: String,
+    #[serde(flatten)]
+    pub place: Place,
     pub id: String,
     pub name: String,
     pub backend: String,
@@ -118,11 +162,13 @@ pub struct Device {
     pub span_s: Option<f64>,
     pub busy_s: Option<f64>,
     pub kernel_busy_s: Option<f64>,
+    pub idle_s: Map<String, Value>,
     pub copy_count: Option<u64>,
     pub memset_count: Option<u64>,
     pub mean_utilization_percent: Option<f64>,
     pub peak_used_bytes: Option<u64>,
     pub peak_reserved_bytes: Option<u64>,
+    pub syncs: Option<u64>,
     pub pool_misses: Option<u64>,
     pub raw_allocations: Option<u64>,
     pub blocked_launches: Option<u64>,
@@ -147,6 +193,8 @@ pub struct GpuUser {
 
 #[derive(Serialize)]
 pub struct Kernel {
+    #[serde(flatten)]
+    pub place: Place,
     pub name: String,
     pub device: String,
     pub count: u64,
@@ -160,6 +208,8 @@ pub struct Kernel {
 
 #[derive(Serialize)]
 pub struct Point {
+    #[serde(flatten)]
+    pub place: Place,
     pub parameters: Map<String, Value>,
     pub trials: usize,
     pub launch_s: f64,
@@ -187,6 +237,8 @@ pub struct Trial {
 #[derive(Serialize)]
 pub struct Finding {
     pub cause: Cause,
+    /// Among many recordings, the one that it cost most.
+    pub rank: Option<u32>,
     pub start_s: f64,
     pub end_s: f64,
     pub lost_s: f64,
@@ -235,30 +287,49 @@ impl Figures<'_> {
 
 impl Summary {
     pub fn new(timeline: &Timeline, damaged_bytes: u64) -> Self {
-        let totals = timeline.totals(timeline.span());
+        Self::of(timeline, &timeline.totals(timeline.span()), diagnose::findings(timeline), damaged_bytes)
+    }
+
+    /// `totals` are those of the whole recording.
+    pub fn of(timeline: &Timeline, totals: &Totals, findings: Vec<diagnose::Finding>, damaged_bytes: u64) -> Self {
         let (about, outcome) = (timeline.job(), timeline.outcome());
         let host = timeline.get::<Machine>(Id::MACHINE).unwrap_or_default().host;
-        let (job, machine) = (Figures(&totals, Id::JOB), Figures(&totals, Id::MACHINE));
+        let place = Place { host: host.clone(), rank: about.rank.as_ref().map(|rank| rank.number) };
+        let trouble = match &outcome {
+            _ if damaged_bytes > 0 => {
+                Some(format!("{} of the file is cut or damaged", model::units::bytes(damaged_bytes as f64)))
+            }
+            Some(outcome) => outcome.unread.clone(),
+            None => (!timeline.is_growing()).then(|| "the recording was never closed".to_owned()),
+        };
+        let mut ranges: Vec<_> = totals.each().map(|(id, about)| range(about, &Figures(totals, id), &place)).collect();
+        ranges.sort_by(|a, b| b.device_idle_s.total_cmp(&a.device_idle_s));
+        let (job, machine) = (Figures(totals, Id::JOB), Figures(totals, Id::MACHINE));
         let (views, operations) = (timeline.devices(), totals.kernels());
         let kernels = |wanted: fn(&model::Kernel) -> bool| {
-            operations.iter().filter(|totals| wanted(&totals.kernel)).map(|totals| kernel(totals, &views)).collect()
+            operations
+                .iter()
+                .filter(|totals| wanted(&totals.kernel))
+                .map(|totals| kernel(totals, &views, &place))
+                .collect()
         };
-        let mut threads: Vec<_> = totals.threads().iter().map(|totals_of| thread(totals_of, &totals, &host)).collect();
+        let mut threads: Vec<_> = totals.threads().iter().map(|totals_of| thread(totals_of, totals, &place)).collect();
         threads.sort_by(|a, b| b.cpu_s.total_cmp(&a.cpu_s));
-        let mut processes: Vec<_> = totals.each().map(|(id, about)| process(about, &Figures(&totals, id))).collect();
+        let mut processes: Vec<_> =
+            totals.each().map(|(id, about)| process(about, &Figures(totals, id), &place)).collect();
         processes.sort_by(|a, b| b.cpu_s.total_cmp(&a.cpu_s));
         let events = timeline.marks(timeline.span()).into_iter();
         let results = timeline.results();
         Self {
             schema: SCHEMA,
             mode: about.mode,
-            started: jiff::Timestamp::from_millisecond(about.started_unix_ms)
+            started: jiff::Timestamp::from_millisecond(about.started_unix_ns / 1_000_000)
                 .ok()
-                .filter(|_| about.started_unix_ms > 0)
+                .filter(|_| about.started_unix_ns > 0)
                 .map(|at| at.to_string()),
             title: about.title,
             duration_s: seconds(timeline.end()),
-            complete: outcome.is_some() && damaged_bytes == 0 && !timeline.met_damage(),
+            complete: outcome.is_some() && trouble.is_none() && !timeline.met_damage(),
             growing: timeline.is_growing(),
             damaged_bytes,
             exit_code: outcome.as_ref().and_then(|outcome| outcome.exit_code),
@@ -291,29 +362,31 @@ impl Summary {
             },
             threads,
             processes,
-            devices: views.iter().map(|view| device(view, &totals, &operations, &host)).collect(),
+            devices: views.iter().map(|view| device(view, totals, &operations, &place)).collect(),
             kernels: kernels(|kernel| !kernel.warm_up && kernel.work == Work::Kernel),
             transfers: kernels(|kernel| !kernel.warm_up && kernel.work != Work::Kernel),
             warm_up: kernels(|kernel| kernel.warm_up),
-            points: results.points.iter().map(point).collect(),
+            points: results.points.iter().map(|result| point(result, &place)).collect(),
+            ranges,
             conclusions: super::conclusions::draw(&results),
             functions: Vec::new(),
-            findings: diagnose::findings(timeline).into_iter().map(|found| finding(found, timeline)).collect(),
+            findings: findings.into_iter().map(|found| finding(found, timeline)).collect(),
             events: events.map(|mark| Event { at_s: seconds(mark.at), kind: mark.kind, text: mark.text }).collect(),
             notes: timeline.all::<Note>().into_iter().map(|(_, note)| note.text).collect(),
+            troubles: trouble.into_iter().collect(),
             host,
             results,
+            ..Self::default()
         }
     }
 }
 
-fn thread(&ThreadTotals { id, thread, account }: &ThreadTotals, totals: &Totals, host: &str) -> Thread {
+fn thread(&ThreadTotals { id, thread, account }: &ThreadTotals, totals: &Totals, place: &Place) -> Thread {
     let figures = Figures(totals, id);
     let (cpu_s, waits) = (figures.cpu_s(), Wait::ALL.into_iter().filter(|&wait| account.wait(wait) > 0.0));
     let system_s = seconds(figures.count(Metric::SystemCpu)).min(cpu_s);
     Thread {
-        host: host.to_owned(),
-        rank: None,
+        place: place.clone(),
         pid: thread.pid,
         tid: thread.tid,
         name: thread.name.clone(),
@@ -332,32 +405,42 @@ fn thread(&ThreadTotals { id, thread, account }: &ThreadTotals, totals: &Totals,
 }
 
 fn finding(found: diagnose::Finding, timeline: &Timeline) -> Finding {
-    let mut seen = std::collections::HashSet::new();
-    Finding {
-        cause: found.cause,
-        start_s: seconds(found.span.start),
-        end_s: seconds(found.span.end),
-        lost_s: (found.lost * 1e3).round() / 1e3,
-        summary: found.summary,
-        evidence: found.evidence,
-        culprit_tids: found
-            .culprits
-            .iter()
-            .filter_map(|culprit| timeline.get::<model::Thread>(culprit.thread?))
-            .map(|thread| thread.tid)
-            .collect(),
-        culprits: found
-            .culprits
-            .into_iter()
-            .map(|culprit| culprit.name)
-            .filter(|name| seen.insert(name.clone()))
-            .collect(),
-        advice: found.advice,
+    let threads = found.culprits.iter().filter_map(|culprit| timeline.get::<model::Thread>(culprit.thread?));
+    let tids = threads.map(|thread| thread.tid).collect();
+    Finding::new(found, tids)
+}
+
+impl Finding {
+    pub fn new(found: diagnose::Finding, culprit_tids: Vec<u32>) -> Self {
+        Finding {
+            cause: found.cause,
+            rank: None,
+            start_s: seconds(found.span.start),
+            end_s: seconds(found.span.end),
+            lost_s: (found.lost * 1e3).round() / 1e3,
+            summary: found.summary,
+            evidence: found.evidence,
+            culprits: found.culprits.into_iter().map(|culprit| culprit.name).unique().collect(),
+            culprit_tids,
+            advice: found.advice,
+        }
     }
 }
 
-fn process(process: &Process, figures: &Figures) -> ProcessUse {
+fn range(range: &model::Range, figures: &Figures, place: &Place) -> Range {
+    let count = figures.sum(Metric::Entries);
+    Range {
+        place: place.clone(),
+        name: range.name.clone(),
+        count,
+        total_s: count.map(|_| seconds(figures.count(Metric::RangeTime))),
+        device_idle_s: seconds(figures.count(Metric::IdleWithin)),
+    }
+}
+
+fn process(process: &Process, figures: &Figures, place: &Place) -> ProcessUse {
     ProcessUse {
+        place: place.clone(),
         pid: process.pid,
         name: process.name.clone(),
         command: Some(process.command.clone()).filter(|command| !command.is_empty()),
@@ -367,7 +450,7 @@ fn process(process: &Process, figures: &Figures) -> ProcessUse {
     }
 }
 
-fn device(view: &DeviceView, totals: &Totals, operations: &[KernelTotals], host: &str) -> Device {
+fn device(view: &DeviceView, totals: &Totals, operations: &[KernelTotals], place: &Place) -> Device {
     let (work, gpu) = (view.device_id().map(|id| Figures(totals, id)), view.gpu_id().map(|id| Figures(totals, id)));
     let (work, gpu, about) = (work.as_ref(), gpu.as_ref(), view.device.as_ref().map(|(_, device)| device));
     let count_of = |kind: Work| {
@@ -376,6 +459,10 @@ fn device(view: &DeviceView, totals: &Totals, operations: &[KernelTotals], host:
         work.map(|_| operations.iter().filter(is_counted).map(|totals| totals.count.round() as u64).sum())
     };
     let mean = |metric, unit| gpu?.mean(metric, unit);
+    let idle = view.device_id().map_or(Vec::new(), |id| totals.idle(id));
+    // A log's rows count alike, however evenly they came.
+    let of_rows = gpu.and_then(|gpu| Some(gpu.sum(Metric::PolledUtilization)? as f64 / gpu.sum(Metric::Polls)? as f64));
+    let own_work = work.filter(|_| !view.is_traced());
     let users = totals.each::<model::GpuUser>().filter(|(_, user)| Some(user.gpu) == view.gpu_id());
     let user = |(id, user): (Id, &model::GpuUser)| GpuUser {
         pid: user.pid,
@@ -385,26 +472,38 @@ fn device(view: &DeviceView, totals: &Totals, operations: &[KernelTotals], host:
         mean_utilization_percent: Figures(totals, id).mean(Metric::Utilization, WHOLE / 100),
     };
     Device {
-        host: host.to_owned(),
+        place: place.clone(),
         id: view.index().to_owned(),
         name: view.name().to_owned(),
         backend: view.backend().to_owned(),
         is_cpu: view.is_cpu(),
-        uuid: view.gpu.as_ref().map(|(_, gpu)| gpu.uuid.clone()).or(about.and_then(|device| device.uuid.clone())),
+        uuid: view
+            .gpu
+            .as_ref()
+            .map(|(_, gpu)| gpu.uuid.clone())
+            .filter(|uuid| !uuid.is_empty())
+            .or(about.and_then(|device| device.uuid.clone())),
         reason: about.map(|device| device.reason.clone()),
         span_s: about.and_then(|device| device.worked).map(|span| seconds(span.length())),
         busy_s: work.map(|work| seconds(work.count(Metric::Busy))),
         kernel_busy_s: work.map(|work| seconds(work.count(Metric::KernelBusy))),
+        idle_s: idle
+            .into_iter()
+            .map(|(why, time)| (why.name().to_owned(), seconds(time.round() as u64).into()))
+            .collect(),
         copy_count: count_of(Work::Copy),
         memset_count: count_of(Work::Memset),
-        mean_utilization_percent: mean(Metric::Utilization, WHOLE / 100),
+        mean_utilization_percent: of_rows
+            .map(|mean| (mean * 100.0).round() / 1e6)
+            .or(mean(Metric::Utilization, WHOLE / 100)),
         peak_used_bytes: work
             .and_then(|work| work.peak(Metric::PoolUsed))
             .or(gpu.and_then(|gpu| gpu.peak(Metric::Memory))),
         peak_reserved_bytes: work.and_then(|work| work.peak(Metric::PoolReserved)),
-        pool_misses: work.map(|work| work.count(Metric::PoolMisses)),
+        syncs: work.map(|work| work.count(Metric::Syncs)),
+        pool_misses: own_work.map(|work| work.count(Metric::PoolMisses)),
         raw_allocations: work.map(|work| work.count(Metric::RawAllocations)),
-        blocked_launches: work.map(|work| work.count(Metric::BlockedLaunches)),
+        blocked_launches: own_work.map(|work| work.count(Metric::BlockedLaunches)),
         mean_clock_mhz: mean(Metric::Frequency, 1),
         mean_power_w: mean(Metric::Power, 1000),
         peak_temperature_c: gpu.and_then(|gpu| gpu.peak(Metric::Temperature)).map(|celsius| celsius as f64),
@@ -418,9 +517,10 @@ fn device(view: &DeviceView, totals: &Totals, operations: &[KernelTotals], host:
     }
 }
 
-fn kernel(totals: &KernelTotals, devices: &[DeviceView]) -> Kernel {
+fn kernel(totals: &KernelTotals, devices: &[DeviceView], place: &Place) -> Kernel {
     let in_seconds = |nanos: f64| nanos.round() / 1e9;
     Kernel {
+        place: place.clone(),
         name: totals.kernel.name.clone(),
         device: devices
             .iter()
@@ -436,7 +536,7 @@ fn kernel(totals: &KernelTotals, devices: &[DeviceView]) -> Kernel {
     }
 }
 
-fn point(point: &PointResult) -> Point {
+fn point(point: &PointResult, place: &Place) -> Point {
     let trial = |trial: &model::Trial| Trial {
         number: trial.number,
         worker: trial.worker.clone(),
@@ -447,6 +547,7 @@ fn point(point: &PointResult) -> Point {
         blocked_launches: trial.blocked_launches,
     };
     Point {
+        place: place.clone(),
         parameters: point.about.parameters.clone(),
         trials: point.times.len(),
         launch_s: point.launch_time(),

@@ -2,12 +2,14 @@
 
 use std::fmt::{Display, Formatter, Result};
 
+use itertools::Itertools;
+
 use super::conclusions::time;
-use super::summary::{Device, Summary};
+use super::summary::{Device, Place, Recording, Summary};
 use super::{results, table};
-use crate::model::text::{printable, shorten};
+use crate::model::text::{brief, printable, shorten};
 use crate::model::units::{self, counted, or_unknown, percent, significant};
-use crate::model::{Mode, SECOND};
+use crate::model::{Idle, Mode, SECOND};
 
 const WIDTH: usize = 100;
 const ROWS: usize = 8;
@@ -33,14 +35,25 @@ impl Display for Summary {
 impl Summary {
     /// All but the heading and the findings.
     pub(super) fn details(&self) -> String {
-        let sections: [fn(&Self, &mut Formatter) -> Result; 6] =
-            [Self::job, Self::threads, Self::devices, Self::kernels, Self::trials, Self::remarks];
+        let sections: [fn(&Self, &mut Formatter) -> Result; 8] = [
+            Self::job,
+            Self::recordings,
+            Self::threads,
+            Self::devices,
+            Self::kernels,
+            Self::ranges,
+            Self::trials,
+            Self::remarks,
+        ];
         std::fmt::from_fn(|out| sections.iter().try_for_each(|section| section(self, out))).to_string()
     }
 
     fn findings(&self, out: &mut Formatter) -> Result {
-        if self.findings.is_empty() && self.mode != Mode::Overview {
-            writeln!(out, "\nNo findings: no drop-off, and nothing that holds the job back.")?;
+        match self.mode {
+            _ if !self.findings.is_empty() => {}
+            Mode::Overview => {}
+            Mode::Log => writeln!(out, "\nNo findings: no drop-off while a GPU was at work. A log shows little else.")?,
+            _ => writeln!(out, "\nNo findings: no drop-off, and nothing that holds the job back.")?,
         }
         let paragraph = |lead: &str, text: &str| {
             textwrap::fill(
@@ -68,21 +81,78 @@ impl Summary {
             None => String::new(),
         };
         let title = format!("{} {}", self.mode.name(), shorten(&self.title, 100));
-        writeln!(out, "{} on {}: {}{ending}", title.trim_end(), printable(&self.host), time(self.duration_s))?;
-        match (self.complete || self.growing, self.damaged_bytes) {
-            (_, 1..) => writeln!(
-                out,
-                "Incomplete: {} of the file is cut or damaged. The rest is shown.",
-                bytes(self.damaged_bytes)
-            ),
-            (false, 0) => writeln!(out, "Incomplete: the recording was never closed. All that was written is shown."),
-            (true, 0) => Ok(()),
+        let title = if self.recordings.is_empty() {
+            title
+        } else {
+            format!("{}: {title}", counted(self.recordings.len(), "recording"))
+        };
+        let host = if self.host.is_empty() { String::new() } else { format!(" on {}", shorten(&self.host, 60)) };
+        writeln!(out, "{}{host}: {}{ending}", title.trim_end(), time(self.duration_s))?;
+        for trouble in self.troubles.iter().take(ROWS) {
+            writeln!(out, "Incomplete: {}. The rest is shown.", shorten(trouble, 300))?;
         }
+        more(out, self.troubles.len(), ROWS)
+    }
+
+    /// Among many recordings, a name says whose it is.
+    fn placed(&self, name: &str, place: &Place) -> String {
+        match place.rank {
+            _ if self.recordings.len() < 2 => name.to_owned(),
+            Some(rank) => format!("{name}, rank {rank}"),
+            None if place.host.is_empty() => name.to_owned(),
+            None => format!("{name}, {}", place.host),
+        }
+    }
+
+    fn recordings(&self, out: &mut Formatter) -> Result {
+        if self.recordings.is_empty() {
+            return Ok(());
+        }
+        let mut all: Vec<_> = self.recordings.iter().collect();
+        let is_blamed = |one: &Recording| self.findings.iter().any(|finding| finding.culprits.contains(&one.label));
+        all.sort_by_key(|one| (!is_blamed(one), one.complete));
+        let rows = all.iter().take(2 * ROWS).map(|one| {
+            let waiting = one.waiting_percent.filter(|_| one.rank.is_some());
+            vec![
+                one.label.clone(),
+                one.host.clone(),
+                time(one.offset_s),
+                time(one.duration_s),
+                one.cpu_s.map_or(String::new(), time),
+                waiting.map_or(String::new(), |share| percent(share / 100.0)),
+                one.causes.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+            ]
+        });
+        write!(
+            out,
+            "\nRecordings\n{}",
+            table(&["<name", "<host", "starts", "lasts", "CPU", "waits", "<findings"], rows)
+        )?;
+        more(out, all.len(), 2 * ROWS)
+    }
+
+    fn ranges(&self, out: &mut Formatter) -> Result {
+        if self.ranges.is_empty() {
+            return Ok(());
+        }
+        let rows = self.ranges.iter().take(ROWS).map(|range| {
+            let count = range.count.map_or(String::new(), |count| units::count(count as f64));
+            vec![
+                self.placed(&range.name, &range.place),
+                count,
+                range.total_s.map_or(String::new(), time),
+                time(range.device_idle_s),
+            ]
+        });
+        write!(out, "\nRanges\n{}", table(&["<name", "count", "time", "device idle"], rows))?;
+        more(out, self.ranges.len(), ROWS)
     }
 
     fn job(&self, out: &mut Formatter) -> Result {
         let cpus = |cpu_s: f64| significant(cpu_s / self.duration_s);
-        writeln!(out)?;
+        if !self.mode.is_import() {
+            writeln!(out)?;
+        }
         if let Some(cpu_s) = self.cpu_s {
             let capacity =
                 self.job.capacity_cpus.map_or(String::new(), |cpus| format!(" of {}", (cpus * 100.0).round() / 100.0));
@@ -126,7 +196,7 @@ impl Summary {
             let (account, alive) = (thread.account, thread.account.total().max(1.0));
             let wait = account.longest_wait().filter(|&wait| account.wait(wait) / alive >= 0.005);
             vec![
-                thread.name.clone(),
+                self.placed(&thread.name, &thread.place),
                 thread.tid.to_string(),
                 time(thread.cpu_s),
                 percent(account.running / alive),
@@ -139,16 +209,20 @@ impl Summary {
     }
 
     fn devices(&self, out: &mut Formatter) -> Result {
-        for device in &self.devices {
+        for device in self.devices.iter().take(2 * ROWS) {
             let reason =
                 device.reason.as_ref().filter(|_| device.is_cpu).map_or(String::new(), |why| format!("; {why}"));
-            writeln!(out, "\n{}", printable(&format!("{}: {}{reason}", device.label, device.name)))?;
+            writeln!(
+                out,
+                "\n{}",
+                printable(&format!("{}: {}{reason}", self.placed(&device.label, &device.place), device.name))
+            )?;
             device_lines(device)
                 .into_iter()
                 .filter(|line| !line.is_empty())
                 .try_for_each(|line| writeln!(out, "  {}", printable(&line)))?;
         }
-        Ok(())
+        more(out, self.devices.len(), 2 * ROWS)
     }
 
     fn kernels(&self, out: &mut Formatter) -> Result {
@@ -162,8 +236,8 @@ impl Summary {
             let [launch, total, median, p99] =
                 [kernel.launch_s, Some(kernel.total_s), kernel.median_s, kernel.p99_s].map(|s| or_unknown(s, time));
             vec![
-                kernel.name.clone(),
-                kernel.device.clone(),
+                brief(&kernel.name).into_owned(),
+                self.placed(&kernel.device, &kernel.place),
                 units::count(kernel.count as f64),
                 launch,
                 total,
@@ -197,7 +271,10 @@ impl Summary {
             .map(|event| format!("{} {}", units::clock((event.at_s * 1e9) as u64, SECOND), event.text))
             .collect();
         remarks.extend((self.lost_events > 0).then(|| {
-            format!("{} were lost while the recorder was stuck", counted(self.lost_events as usize, "event"))
+            format!(
+                "{} were lost: they came faster than they were recorded, or had not finished",
+                counted(self.lost_events as usize, "event")
+            )
         }));
         remarks.extend((self.thinned_spans > 0).then(|| {
             format!("{} are in the totals but not on the timeline", counted(self.thinned_spans as usize, "operation"))
@@ -225,18 +302,27 @@ fn device_lines(device: &Device) -> Vec<String> {
         let name = user.name.as_deref().unwrap_or("a process that is not visible here");
         format!("used by {name} ({}): {}", user.pid, or_unknown(user.peak_memory_bytes, bytes))
     };
+    let gaps = Idle::ALL.into_iter().filter_map(|why| Some((why, device.idle_s.get(why.name())?.as_f64()?)));
+    let gaps = gaps.filter(|&(_, idle)| Some(100.0 * idle) >= device.span_s).sorted_by(|a, b| b.1.total_cmp(&a.1));
+    let idle: Vec<_> = gaps.take(4).map(|(why, idle)| format!("{} {}", why.in_words(), time(idle))).collect();
     let mut lines = vec![
         join(&[
             device.busy_s.zip(device.span_s).map(|(busy, span)| {
-                format!("busy {} of {} ({})", time(busy), time(span), percent(busy / span.max(1e-9)))
+                format!("busy {} of {} ({})", time(busy), time(span), units::fine_percent(busy / span.max(1e-9)))
             }),
-            (!device.is_cpu).then(|| {
+            device
+                .kernel_busy_s
+                .zip(device.span_s)
+                .filter(|&(kernels, span)| device.busy_s > Some(kernels + span / 10.0))
+                .map(|(kernels, span)| format!("in kernels {}", percent(kernels / span))),
+            (!device.is_cpu && (device.busy_s.is_none() || device.mean_utilization_percent.is_some())).then(|| {
                 format!("utilization {}", or_unknown(device.mean_utilization_percent, |mean| percent(mean / 100.0)))
             }),
             device.mean_clock_mhz.map(|clock| format!("{clock:.0} MHz")),
             device.mean_power_w.map(|power| format!("{power:.0} W")),
             device.peak_temperature_c.map(|heat| format!("up to {heat:.0} C")),
         ]),
+        if idle.is_empty() { String::new() } else { format!("idle: {}", idle.join(", ")) },
         join(&[
             device.peak_used_bytes.map(|used| format!("memory peaked at {} used", bytes(used))),
             device.peak_reserved_bytes.map(|reserved| format!("{} reserved", bytes(reserved))),

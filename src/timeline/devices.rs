@@ -1,7 +1,7 @@
 //! Devices and kernels as the views show them.
 
 use super::{Timeline, Totals};
-use crate::model::{Device, Gpu, Histogram, Id, Kernel, Metric, Nanos};
+use crate::model::{Device, Gpu, Histogram, Id, Idle, Kernel, Metric, Nanos};
 
 /// One piece of hardware: what ran on it, what its driver says of it, or both.
 #[derive(Clone, Debug)]
@@ -32,6 +32,11 @@ impl DeviceView {
 
     pub fn is_cpu(&self) -> bool {
         self.device.as_ref().is_some_and(|(_, device)| device.is_cpu)
+    }
+
+    /// Another program's work, whose queue cannot be seen.
+    pub fn is_traced(&self) -> bool {
+        self.device.as_ref().is_some_and(|(_, device)| device.reason == Device::TRACED)
     }
 
     pub fn label(&self) -> String {
@@ -83,6 +88,18 @@ impl KernelTotals {
 }
 
 impl Totals {
+    /// A device's idle time by what it was put down to, the longest first.
+    pub fn idle(&self, device: Id) -> Vec<(Idle, f64)> {
+        let mut parts: Vec<_> = Idle::ALL.map(|why| (why, self.amount(device, why.metric()))).into();
+        parts.retain(|&(_, time)| time > 0.0);
+        parts.sort_by(|a, b| b.1.total_cmp(&a.1));
+        // A long kernel is heard of late, and may turn out to have covered the gaps of other streams.
+        let (all, room) =
+            (parts.iter().map(|(_, time)| time).sum::<f64>(), self.covered - self.amount(device, Metric::Busy));
+        parts.iter_mut().for_each(|(_, time)| *time *= (room / all).clamp(0.0, 1.0));
+        parts
+    }
+
     /// The operations that finished in this span, costliest first, with warm-up last.
     pub fn kernels(&self) -> Vec<KernelTotals> {
         let summarise = |(id, kernel): (Id, &Kernel)| {

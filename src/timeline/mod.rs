@@ -2,6 +2,7 @@
 
 mod account;
 mod devices;
+mod digest;
 mod results;
 mod totals;
 mod tree;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 pub use account::{Account, ThreadTotals, worker_weights};
 pub use devices::{DeviceView, KernelTotals};
+pub use digest::{Digest, Moment};
 pub use results::{PointResult, Results};
 pub use totals::Totals;
 pub use window::{Grid, Stat, Window};
@@ -86,6 +88,10 @@ impl Timeline {
     /// A subject that is alive, or that an earlier query has met.
     pub fn get<T: Kind>(&self, id: Id) -> Option<T> {
         T::of(&*self.tree.subject(id)?).cloned()
+    }
+
+    pub fn subject(&self, id: Id) -> Option<Arc<crate::model::Subject>> {
+        self.tree.subject(id)
     }
 
     /// Every such subject that is alive, or that an earlier query has met, in order of appearance.

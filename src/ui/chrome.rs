@@ -1,11 +1,13 @@
 //! What surrounds the panels: the header, their frames, the hints and the help.
 
+use crossterm::event::{KeyCode, KeyEvent};
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Rect};
 use ratatui::style::{Modifier, Style};
 use ratatui::widgets::{Block, Borders, Clear, Widget};
 use unicode_width::UnicodeWidthStr;
 
+use super::Request;
 use super::keys::BINDINGS;
 use super::playhead::Playhead;
 use super::theme::{Ink, Theme};
@@ -14,6 +16,36 @@ use super::widgets::{indent, put, put_right, put_start};
 use crate::diagnose::Finding;
 use crate::model::units::clock;
 use crate::model::{Id, Machine, SECOND};
+
+const SMALLEST: (u16, u16) = (40, 10);
+
+/// Says so on the screen if it has not.
+pub fn has_room(buffer: &mut Buffer) -> bool {
+    let screen = buffer.area;
+    let has_room = screen.width >= SMALLEST.0 && screen.height >= SMALLEST.1;
+    if !has_room {
+        let lines = [
+            "too small".to_owned(),
+            format!("is {}x{}", screen.width, screen.height),
+            format!("needs {}x{}", SMALLEST.0, SMALLEST.1),
+        ];
+        lines.iter().zip(screen.rows()).for_each(|(line, row)| put(buffer, row, line, Style::new()));
+    }
+    has_room
+}
+
+pub fn quit_question(theme: Theme, buffer: &mut Buffer) {
+    let choices = [("l", "leave it running, and go on recording"), ("s", "stop it"), ("Esc", "back to the dashboard")];
+    dialog("The job is still running", &choices, theme, buffer.area, buffer);
+}
+
+pub fn answer_to_quitting(key: KeyEvent) -> Option<Request> {
+    match key.code {
+        KeyCode::Char('s' | 'S') => Some(Request::StopJob),
+        KeyCode::Char('l' | 'L') | KeyCode::Enter => Some(Request::LeaveRunning),
+        _ => None,
+    }
+}
 
 pub fn header(view: &View, playhead: &Playhead, is_growing: bool, row: Rect, buffer: &mut Buffer) {
     let (theme, end) = (view.theme, view.timeline.end());
@@ -34,6 +66,7 @@ pub fn header(view: &View, playhead: &Playhead, is_growing: bool, row: Rect, buf
     let host = view
         .timeline
         .get::<Machine>(Id::MACHINE)
+        .filter(|machine| !machine.host.is_empty())
         .map_or(String::new(), |machine| format!("{}{}", theme.dot(), machine.host));
     let title = format!("{} {}", view.job.mode.name(), view.job.title);
     put(buffer, indent(row, 10), &format!("{}{host}", title.trim_end()), Style::new().add_modifier(Modifier::BOLD));
@@ -44,8 +77,11 @@ pub fn verdict(view: &View, row: Rect, buffer: &mut Buffer) {
     let (end, row) = (view.timeline.end(), indent(row, 1));
     let holds = |finding: &&Finding| finding.span.end + 2 * SECOND >= end;
     let Some(finding) = view.opened_finding.or(view.findings.iter().find(holds)).or(view.findings.first()) else {
-        let text =
-            if end < 2 * SECOND { "Too early to tell." } else { "No drop-off, and nothing that holds the job back." };
+        let text = if end < 2 * SECOND && !view.job.mode.is_import() {
+            "Too early to tell."
+        } else {
+            "No drop-off, and nothing that holds the job back."
+        };
         return put(buffer, row, text, view.theme.quiet());
     };
     let more = if view.findings.len() > 1 { format!(" +{} more ", view.findings.len() - 1) } else { String::new() };

@@ -2,6 +2,7 @@
 
 mod chrome;
 mod dashboard;
+mod fleet;
 pub mod keys;
 mod layout;
 mod panels;
@@ -13,5 +14,6 @@ mod view;
 mod widgets;
 
 pub use dashboard::{Context, Dashboard, Request};
-pub use screen::Screen;
+pub use fleet::FleetBoard;
+pub use screen::{Board, Screen};
 pub use theme::{Colours, Theme};

@@ -15,8 +15,8 @@ use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::{Dashboard, Request};
-use crate::model::{nanos, thread_cpu_time};
+use super::Request;
+use crate::model::{Nanos, nanos, thread_cpu_time};
 
 /// How often a file that another process writes is looked at.
 const FOLLOW_EVERY: Duration = Duration::from_millis(500);
@@ -27,9 +27,26 @@ const CLOSING_PATIENCE: Duration = Duration::from_millis(600);
 
 static IS_OPEN: AtomicBool = AtomicBool::new(false);
 
+/// What fills the screen: one recording, or many.
+pub trait Board: Send {
+    /// Takes in new samples and lets time pass. Returns whether the screen may have changed.
+    fn advance(&mut self, elapsed: Nanos) -> bool;
+    /// How soon the screen changes by itself, without new samples.
+    fn frame_time(&self) -> Option<Nanos>;
+    fn press(&mut self, key: crossterm::event::KeyEvent) -> Option<Request>;
+    fn draw(&mut self, buffer: &mut ratatui::buffer::Buffer);
+    /// Shown in place of the hints until the next key.
+    fn say(&mut self, message: String);
+    /// Shown until they are replaced.
+    fn notify(&mut self, notices: Vec<String>);
+    /// Returns whether the user is looking into the past, and so would mind the screen closing.
+    fn job_ended(&mut self) -> bool;
+}
+
 enum Command {
-    Show(Box<Dashboard>, Option<Receiver<()>>),
+    Show(Box<dyn Board>, Option<Receiver<()>>),
     Say(String),
+    Notify(Vec<String>),
     JobEnded,
     Reopen,
     Input(Event),
@@ -71,12 +88,16 @@ impl Screen {
     }
 
     /// `written` signals new samples, where this process is their writer.
-    pub fn show(&self, dashboard: Dashboard, written: Option<Receiver<()>>) {
-        self.send(Command::Show(Box::new(dashboard), written));
+    pub fn show(&self, board: Box<dyn Board>, written: Option<Receiver<()>>) {
+        self.send(Command::Show(board, written));
     }
 
     pub fn say(&self, message: String) {
         self.send(Command::Say(message));
+    }
+
+    pub fn notify(&self, notices: Vec<String>) {
+        self.send(Command::Notify(notices));
     }
 
     /// The dashboard asks to quit, unless the user is in the middle of studying it.
@@ -149,7 +170,7 @@ fn draw(mut output: BufWriter<File>, inbox: &Receiver<Command>, tell: &dyn Fn(Op
     let mut terminal = std::mem::ManuallyDrop::new(Terminal::new(CrosstermBackend::new(output))?);
     let least_pace = if std::env::var_os("SSH_CONNECTION").is_some() { REMOTE_PACE } else { Duration::ZERO };
     let mut pace = least_pace;
-    let (mut shown, mut written, mut is_stale) = (None::<Box<Dashboard>>, None::<Receiver<()>>, false);
+    let (mut shown, mut written, mut is_stale) = (None::<Box<dyn Board>>, None::<Receiver<()>>, false);
     let (mut advanced_at, mut drawn_at) = (Instant::now(), None::<Instant>);
     loop {
         let playing = shown
@@ -176,12 +197,13 @@ fn draw(mut output: BufWriter<File>, inbox: &Receiver<Command>, tell: &dyn Fn(Op
                     let area = terminal.get_frame().area();
                     terminal.resize(area)?;
                 }
-                (Command::Say(message), Some(dashboard)) => dashboard.message = Some(message),
-                (Command::JobEnded, Some(dashboard)) if dashboard.is_being_studied() => {
-                    (dashboard.context.owns_job, dashboard.message) =
-                        (false, Some("the job has ended; q quits".to_owned()));
-                }
-                (Command::JobEnded, _) => tell(Some(Request::Quit)),
+                (Command::Say(message), Some(dashboard)) => dashboard.say(message),
+                (Command::Notify(notices), Some(dashboard)) => dashboard.notify(notices),
+                (Command::JobEnded, shown) => match shown.as_mut().and_then(|board| board.job_ended().then_some(board))
+                {
+                    Some(dashboard) => dashboard.say("the job has ended; q quits".to_owned()),
+                    None => tell(Some(Request::Quit)),
+                },
                 (Command::Input(Event::Key(key)), Some(dashboard)) if key.kind != KeyEventKind::Release => {
                     dashboard.press(key).inspect(|&request| tell(Some(request)));
                     // The next key may depend on what this one brings into view.

@@ -20,13 +20,12 @@ pub use preparing::{Prepared, prepare};
 pub use runner::Runner;
 
 use crate::device::Pool;
-use crate::model::{Batch, Completion, Id};
+use crate::model::{self, Id};
 
-/// What a worker sends to be recorded. The readings come first, since they define what the rest names.
+/// What a worker sends to be recorded.
 #[derive(Default)]
 pub struct Report {
-    pub readings: Batch,
-    pub completions: Vec<Completion>,
+    pub work: model::Report,
     /// Pools whose figures are to be sampled from now on, by device.
     pub pools: Vec<(Id, Arc<Pool>)>,
 }

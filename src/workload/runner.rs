@@ -56,7 +56,7 @@ impl Runner {
     pub fn run(&self, Prepared { plans, found }: Prepared) -> Vec<String> {
         let mut first = Report::default();
         let site = |device: Arc<dyn Device>| {
-            let id = first.readings.introduce(model::Device { reason: found.reason.clone(), ..device.describe() });
+            let id = first.work.readings.introduce(model::Device { reason: found.reason.clone(), ..device.describe() });
             let site = Site { id, device, pool: Arc::default(), kernels: Mutex::default(), streams: Mutex::default() };
             first.pools.push((id, site.pool()));
             Arc::new(site)
@@ -92,9 +92,9 @@ impl Runner {
 
     fn describe(&self, id: Id, point: &Point, is_over: bool) {
         let mut report = Report::default();
-        report.readings.define(id, point.clone());
+        report.work.readings.define(id, point.clone());
         if is_over {
-            report.readings.retire(id);
+            report.work.readings.retire(id);
         }
         let _ = self.reports.send(report);
     }
@@ -149,9 +149,9 @@ impl Runner {
                     );
                     let error = worker.run(site).err().filter(|error| !matches!(error, device::Error::Stopped));
                     let failure = error.map(|error| format!("{}: {error}", worker.tally.trial.worker));
-                    failure
-                        .iter()
-                        .for_each(|text| worker.tally.report.readings.mark(self.clock.now(), MarkKind::Error, text));
+                    failure.iter().for_each(|text| {
+                        worker.tally.report.work.readings.mark(self.clock.now(), MarkKind::Error, text)
+                    });
                     worker.tally.send_rest();
                     drop(working);
                     // Returns at once when the last worker is done.

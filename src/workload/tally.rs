@@ -8,7 +8,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Report, Stop};
 use crate::device::{Allocation, Observer};
-use crate::model::{Activity, Clock, Completion, Id, MILLISECOND, MarkKind, Metric, Nanos, SECOND, Span, Trial, units};
+use crate::model::{
+    Activity, Call, Clock, Completion, Doing, Id, MILLISECOND, MarkKind, Metric, Nanos, SECOND, Span, Trial, units,
+};
 
 const SEND_EVERY: Nanos = 20 * MILLISECOND;
 /// Completions that wait while the recorder is stuck. Later ones are counted as lost.
@@ -80,12 +82,19 @@ impl Tally {
         }
     }
 
+    /// Tells what the worker did, which may explain a gap in its device's work.
+    pub fn call(&mut self, doing: Doing, span: Span) {
+        if self.report.work.calls.len() < MOST_UNSENT {
+            self.report.work.calls.push(Call { thread: self.stream.0.into(), span, doing });
+        }
+    }
+
     fn mark(&mut self, at: Nanos, kind: MarkKind, text: impl FnOnce() -> String) {
         let (last, pause) = self.marked_at.entry(kind).or_default();
         if at >= *last + *pause {
             let keeps_coming = at < *last + 2 * *pause && kind != MarkKind::Trial;
             (*last, *pause) = (at, if keeps_coming { (2 * *pause).min(MARK_PAUSES.1) } else { MARK_PAUSES.0 });
-            self.report.readings.mark(at, kind, format!("{}: {}", self.trial.worker, text()));
+            self.report.work.readings.mark(at, kind, format!("{}: {}", self.trial.worker, text()));
         }
     }
 
@@ -124,15 +133,16 @@ impl Tally {
             self.mark(end, MarkKind::Trial, || {
                 format!("trial {} was launched in {launch} and took {elapsed}", trial.number)
             });
-            let id = self.report.readings.introduce(trial);
-            self.report.readings.retire(id);
+            let id = self.report.work.readings.introduce(trial);
+            self.report.work.readings.retire(id);
         }
     }
 
     pub fn send_if_due(&mut self, now: Nanos) {
         if now >= self.sent_at + SEND_EVERY {
             self.sent_at = now;
-            if let Some(Err(TrySendError::Full(unsent))) = self.take_report().map(|report| self.sender.try_send(report))
+            if let Some(report) = self.take_report()
+                && let Err(TrySendError::Full(unsent)) = self.sender.try_send(report)
             {
                 self.report = unsent;
             }
@@ -142,15 +152,19 @@ impl Tally {
     /// Sends what is left, once the work is over and a wait does no harm.
     pub fn send_rest(&mut self) {
         // If the recorder is gone or stuck for good, there is nobody to tell.
-        let _ = self.take_report().map(|report| self.sender.send_timeout(report, Duration::from_secs(2)));
+        self.take_report()
+            .into_iter()
+            .for_each(|report| drop(self.sender.send_timeout(report, Duration::from_secs(2))));
     }
 
     fn take_report(&mut self) -> Option<Report> {
-        self.counts.drain(..).for_each(|(subject, metric, amount)| self.report.readings.add(subject, metric, amount));
-        let next =
-            Report { completions: Vec::with_capacity(self.report.completions.len().min(4096)), ..Report::default() };
+        self.counts
+            .drain(..)
+            .for_each(|(subject, metric, amount)| self.report.work.readings.add(subject, metric, amount));
+        let mut next = Report::default();
+        next.work.completions.reserve(self.report.work.completions.len().min(4096));
         Some(std::mem::replace(&mut self.report, next))
-            .filter(|report| !report.readings.0.is_empty() || !report.completions.is_empty())
+            .filter(|report| !report.work.readings.0.is_empty() || !report.work.completions.is_empty())
     }
 }
 
@@ -158,10 +172,10 @@ impl Observer for Tally {
     type Label = Label;
 
     fn finished(&mut self, Label { kernel, bytes, tail_idle }: Label, launch: Span, span: Span) {
-        if self.report.completions.len() < MOST_UNSENT {
-            self.report.completions.push(Completion {
+        if self.report.work.completions.len() < MOST_UNSENT {
+            self.report.work.completions.push(Completion {
                 activity: Activity { stream: self.stream, kernel, span },
-                launch,
+                launch: Some((self.stream.0.into(), launch)),
                 bytes,
                 tail_idle,
             });
@@ -184,6 +198,9 @@ impl Observer for Tally {
 
     fn allocated(&mut self, how: Allocation, bytes: u64, call: Span) {
         let size = || units::bytes(bytes as f64);
+        if how != Allocation::Reused {
+            self.call(Doing::Allocation, call);
+        }
         match how {
             Allocation::Reused => {}
             Allocation::Miss => {

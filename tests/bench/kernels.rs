@@ -114,7 +114,7 @@ fn bare(text: &str, find: impl FnOnce(usize) -> device::Result<Found>) -> f64 {
         }
         _ => None,
     };
-    received.into_iter().flat_map(|report| report.readings.0).find_map(elapsed).unwrap()
+    received.into_iter().flat_map(|report| report.work.readings.0).find_map(elapsed).unwrap()
 }
 
 pub fn cost_of_recording() {

@@ -7,8 +7,9 @@ mod observing;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../e2e/support/mod.rs"]
 mod support;
+mod traces;
 
-const PARTS: [(&str, fn()); 10] = [
+const PARTS: [(&str, fn()); 12] = [
     ("baselines", baselines::measure),
     ("first-frame", kernels::first_frame),
     ("kernel-cost", kernels::cost_of_recording),
@@ -19,6 +20,8 @@ const PARTS: [(&str, fn()); 10] = [
     ("overview", observing::overview),
     ("verdict", observing::verdict),
     ("long-recording", long_recording::measure),
+    ("import", traces::import),
+    ("tracing", traces::tracing),
 ];
 
 fn main() {

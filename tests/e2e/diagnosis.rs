@@ -250,14 +250,33 @@ fn a_gpu_is_judged_by_more_than_its_utilization() {
 }
 
 /// A device that runs a kernel, and then a copy, of these microseconds in each period.
-fn with_launches(period: u64, kernel: u64, copy: u64, each_tick: &[(Metric, u64)], until: u64) -> Vec<Finding> {
+/// Its feeder synchronises with the kernel, or allocates in the gap.
+fn with_launches(
+    period: u64,
+    kernel: u64,
+    copy: u64,
+    (doing, each_tick): (Option<Doing>, &[(Metric, u64)]),
+    until: u64,
+) -> Vec<Finding> {
     let mut story = Story::new(Tape::in_memory(), Mode::Run, 2);
     let [device, stream, matmul] = story.device();
     let upload = story.introduce(Kernel { device, name: "copy".to_owned(), work: Work::Copy, warm_up: false });
     for tick in 0..80 {
         for start in (story.now..story.now + TICK).step_by((period * MICROSECOND) as usize).filter(|_| tick < until) {
             story.ran(stream, matmul, Span::new(start, start + kernel * MICROSECOND));
-            story.ran(stream, upload, Span::ending(start + (kernel + copy) * MICROSECOND, copy * MICROSECOND));
+            let end = start + (kernel + copy) * MICROSECOND;
+            if copy > 0 {
+                story.ran(stream, upload, Span::ending(end, copy * MICROSECOND));
+            }
+            let span = if doing == Some(Doing::Sync) {
+                Span::new(start, end)
+            } else {
+                Span::new(end, start + period * MICROSECOND)
+            };
+            story.meter.report(Report {
+                calls: Vec::from_iter(doing.map(|doing| Call { thread: 0, span, doing })),
+                ..Report::default()
+            });
         }
         each_tick.iter().for_each(|&(metric, amount)| story.batch.add(device, metric, amount));
         story.batch.set(device, Metric::InFlight, 4);
@@ -268,23 +287,15 @@ fn with_launches(period: u64, kernel: u64, copy: u64, each_tick: &[(Metric, u64)
 
 #[test]
 fn timed_operations_show_how_a_device_is_fed() {
-    let syncs = [(Metric::Syncs, 1000), (Metric::SyncTime, TICK / 2)];
-    quiet(with_launches(100, 95, 0, &syncs, 80));
-    only(with_launches(100, 40, 0, &syncs, 80), Cause::SyncStall, 0.0, 0.0);
-    only(with_launches(25, 5, 0, &[], 80), Cause::LaunchBound, 0.0, 0.0);
-    only(with_launches(10_000, 1000, 8500, &[], 80), Cause::TransferBound, 0.0, 0.0);
-    only(with_launches(10_000, 2000, 0, &[], 80), Cause::GpuStarved, 0.0, 0.0);
-    only(
-        with_launches(10_000, 3000, 0, &[(Metric::RawAllocations, 10), (Metric::RawAllocationTime, TICK / 2)], 80),
-        Cause::RawAllocation,
-        0.0,
-        0.0,
-    );
-    only(
-        with_launches(10_000, 9900, 0, &[(Metric::BlockedLaunches, 10), (Metric::BlockedTime, TICK / 2)], 80),
-        Cause::QueueFull,
-        0.0,
-        0.0,
-    );
-    only(with_launches(10_000, 9900, 0, &[], 30), Cause::Hung, 3.0, 0.1);
+    let (syncs, plain) = ((Some(Doing::Sync), &[][..]), (None, &[][..]));
+    quiet(with_launches(100, 95, 0, syncs, 80));
+    only(with_launches(100, 40, 0, syncs, 80), Cause::SyncStall, 0.0, 0.0);
+    only(with_launches(25, 5, 0, plain, 80), Cause::LaunchBound, 0.0, 0.0);
+    only(with_launches(10_000, 1000, 8500, plain, 80), Cause::TransferBound, 0.0, 0.0);
+    only(with_launches(10_000, 2000, 0, plain, 80), Cause::GpuStarved, 0.0, 0.0);
+    only(with_launches(10_000, 2000, 0, syncs, 80), Cause::GpuStarved, 0.0, 0.0);
+    only(with_launches(10_000, 3000, 0, (Some(Doing::Allocation), &[]), 80), Cause::RawAllocation, 0.0, 0.0);
+    let blocked = [(Metric::BlockedLaunches, 10), (Metric::BlockedTime, TICK / 2)];
+    only(with_launches(10_000, 9900, 0, (None, &blocked), 80), Cause::QueueFull, 0.0, 0.0);
+    only(with_launches(10_000, 9900, 0, plain, 30), Cause::Hung, 3.0, 0.1);
 }

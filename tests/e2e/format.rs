@@ -6,14 +6,9 @@ use dropoff::model::*;
 use dropoff::record::{Source, Tape, Writer};
 use dropoff::timeline::{Grid, Timeline};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use crate::support::story::{Story, TICK, noise};
 use crate::support::*;
-
-fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() }
-}
 
 /// For one slice: its length, a count, an amount spread back in time, a gauge, and whether a wait holds.
 type Step = (Nanos, u64, (Nanos, u64), Option<u64>, bool);

@@ -78,7 +78,7 @@ fn other_files_are_named_for_what_they_are() {
     assert_has(&sandbox.refusal("report notes.txt", 1), "not a dropoff recording");
     assert_has(&sandbox.refusal("replay empty.drop", 1), "empty");
     assert_has(&sandbox.refusal("report missing.drop", 1), "missing.drop: No such file");
-    assert_has(&sandbox.refusal("report .", 1), "not a regular file");
+    assert_has(&sandbox.refusal("report /dev/null", 1), "not a regular file");
     assert_has(&sandbox.refusal("report", 1), "there is no recording in");
 }
 

@@ -3,7 +3,7 @@
 use crossterm::event::{KeyCode, KeyEvent};
 use dropoff::model::Mode;
 use dropoff::record::Tape;
-use dropoff::ui::{Colours, Context, Dashboard, Theme};
+use dropoff::ui::{Board, Colours, Context, Dashboard, Theme};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Color;
@@ -32,7 +32,12 @@ pub fn after(dashboard: &mut Dashboard, keys: &str, width: u16, height: u16) -> 
 }
 
 fn open(mode: Mode, theme: Theme) -> Dashboard {
-    let context = Context { owns_job: mode == Mode::Watch, is_local_overview: mode == Mode::Overview, log: None };
+    let context = Context {
+        owns_job: mode == Mode::Watch,
+        is_local_overview: mode == Mode::Overview,
+        log: None,
+        is_in_fleet: false,
+    };
     Dashboard::new(eventful(Tape::in_memory(), mode), context, theme)
 }
 

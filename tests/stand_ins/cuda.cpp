@@ -3,6 +3,7 @@
 //
 // FAKE_CUDA: devices, version, memory (bytes), pools (0 or 1), FUNCTION (an error to return),
 // units (multiprocessors), and fault_at (the launch, counted from 1, that faults on the device and leaves error 700 sticky).
+#include <dlfcn.h>
 #include <ucontext.h>
 
 #include <atomic>
@@ -125,6 +126,19 @@ void release(Address address, Context *context) {
     free(reinterpret_cast<void *>(address));
 }
 
+// Tells CUPTI's stand-in, if that is loaded, of a kernel that runs for as long as this lives.
+struct Traced {
+    template <class Function> static Function *find(const char *name) {
+        static void *cupti = dlopen("cupti-stand-in", RTLD_LAZY | RTLD_NOLOAD);
+        return cupti ? reinterpret_cast<Function *>(dlsym(cupti, name)) : nullptr;
+    }
+    uint64_t (*now)() = find<uint64_t()>("stand_in_now");
+    uint64_t start = now ? now() : 0;
+    ~Traced() {
+        if (now) find<void(const char *, uint32_t, uint32_t, uint64_t, uint64_t)>("stand_in_kernel")("kernel", 0, 0, start, now());
+    }
+};
+
 thread_local std::function<void()> item;
 
 // The items of a group take turns as fibers, each running to its next barrier.
@@ -157,7 +171,10 @@ int copy(Stream *stream, void *to, const void *from, size_t bytes, Address devic
 #define ON(stream) IN_CONTEXT; if ((stream)->context != current) return INVALID_HANDLE
 
 extern "C" {
-int cuInit(unsigned) { return (initialised = true) && script.number("devices", 1) == 0 ? NO_DEVICE : script.number(__func__, OK); }
+int cuInit(unsigned) {
+    if (const char *path = getenv("CUDA_INJECTION64_PATH"); path && !initialised) reinterpret_cast<int (*)()>(dlsym(dlopen(path, RTLD_LAZY), "InitializeInjection"))();
+    return (initialised = true) && script.number("devices", 1) == 0 ? NO_DEVICE : script.number(__func__, OK);
+}
 int cuDriverGetVersion(int *version) { return *version = script.number("version", 12090), OK; }
 int cuGetErrorString(int code, const char **text) { return *text = code == ILLEGAL_ADDRESS ? "an illegal memory access was encountered" : "scripted error", OK; }
 int cuDeviceGetCount(int *count) { STARTED; return *count = script.number("devices", 1), OK; }
@@ -254,6 +271,7 @@ int cuLaunchKernel(const Function *function, unsigned groups, unsigned, unsigned
         for (const float *argument : {out, a, b})
             if (faults || !is_allocated(reinterpret_cast<Address>(argument), 4)) return void(stream->context->sticky = ILLEGAL_ADDRESS);
         item = [=] { kernel(out, a, b, n, seed, scale); };
+        const Traced traced;
         for (gridDim.x = groups, blockDim.x = size, blockIdx.x = 0; blockIdx.x < groups; blockIdx.x++)
             if (kernel == matmul) run_group_with_barriers();
             else for (threadIdx.x = 0; threadIdx.x < size; threadIdx.x++) item();

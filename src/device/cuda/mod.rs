@@ -25,7 +25,7 @@ fn describe(gpu: Gpu) -> Result<model::Device> {
         index: gpu.ordinal.to_string(),
         name: gpu.name()?,
         backend: "cuda".to_owned(),
-        uuid: gpu.uuid().ok().map(super::nvidia_uuid),
+        uuid: gpu.uuid().ok().map(crate::model::text::gpu_uuid),
         memory: Some(gpu.total_memory()?),
         ..Default::default()
     })

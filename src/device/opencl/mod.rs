@@ -70,7 +70,7 @@ struct OpenCl {
 fn identity(device: &cl::Device) -> Option<String> {
     const NVIDIA: u32 = 0x10de;
     if device.vendor_id() == Ok(NVIDIA) {
-        return device.uuid_khr().ok().map(super::nvidia_uuid);
+        return device.uuid_khr().ok().map(crate::model::text::gpu_uuid);
     }
     let at = device.pcibusinfokhr_intel().ok()?;
     Some(format!("pci-{:04x}:{:02x}:{:02x}.{}", at.pci_domain, at.pci_bus, at.pci_device, at.pci_function))

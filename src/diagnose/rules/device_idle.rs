@@ -6,12 +6,15 @@ use crate::diagnose::names;
 use crate::diagnose::period::Period;
 use crate::diagnose::run::Run;
 use crate::diagnose::shift::{Shift, culprits};
-use crate::diagnose::thresholds::{DEVICE_HEALTHY, DEVICE_STARVED, MOSTLY, NEVER_WAITS, STEADY, TAKING_PART, WORKING};
-use crate::model::units::percent;
-use crate::model::{GpuUser, Metric, Span, WHOLE, Wait, seconds};
+use crate::diagnose::thresholds::{
+    DEVICE_HEALTHY, DEVICE_IDLE, DEVICE_STARVED, HOST_EXPLAINS, MOSTLY, NEVER_WAITS, STEADY, TAKING_PART, WORKING,
+};
+use crate::model::units::{fine_percent, percent};
+use crate::model::{GpuUser, Idle, Metric, Mode, SECOND, Span, Wait, seconds};
 use crate::timeline::{DeviceView, Grid};
 
-const ADVICE: &str = "Prepare input ahead of the device: more loader workers, prefetching, and no logging or other waits between launches.";
+const LOG_ADVICE: &str =
+    "Record the job with `dropoff watch --kernels -- COMMAND`, which sees its threads and kernels.";
 
 fn users(run: &Run, device: &DeviceView) -> Vec<GpuUser> {
     run.timeline
@@ -35,27 +38,33 @@ pub fn is_mere_waiting(cause: Cause) -> bool {
     matches!(cause, Cause::Sleeping | Cause::PipeWait | Cause::Unexplained)
 }
 
-/// The share of each column in which kernels ran.
-fn busy(run: &Run, device: &DeviceView, grid: Grid) -> Vec<Option<f64>> {
-    match (device.device_id(), device.gpu_id()) {
-        (Some(id), _) => run.window(grid, &[id]).rates(id, Metric::KernelBusy),
-        (_, Some(id)) => {
-            run.window(grid, &[id]).values(id, Metric::Utilization, |stat| Some(stat.mean()? / WHOLE as f64))
-        }
-        _ => Vec::new(),
-    }
+fn mean_busy(run: &Run, device: &DeviceView, span: Span) -> Option<f64> {
+    run.timeline.device_busy(device, Grid::single(span)).pop()?
 }
 
-fn mean_busy(run: &Run, device: &DeviceView, span: Span) -> Option<f64> {
-    busy(run, device, Grid::single(span)).pop()?
+/// A log may begin before its job and outlive it.
+fn active_span(run: &Run, device: &DeviceView) -> Option<Span> {
+    let samples = run.samples(&|grid| run.timeline.device_busy(device, grid), run.timeline.span());
+    // A column that is only partly active would read as a drop.
+    let first = samples.iter().position(|sample| sample.level >= WORKING)?;
+    let last = samples.iter().rposition(|sample| sample.level >= WORKING)?;
+    Some(Span::new(samples[first].span.end, samples[last].span.start))
 }
 
 /// A timed device is judged only up to its last finished operation while another is under way.
 fn known_span(run: &Run, device: &DeviceView) -> Option<Span> {
-    let Some((id, about)) = &device.device else { return Some(Span::new(run.steady.start, run.timeline.end())) };
-    let (worked, end) = (about.worked?, run.timeline.end());
-    let latest = run.window(Grid::single(Span::ending(end, run.interval)), &[*id]);
-    let is_idle = latest.stat(*id, Metric::InFlight, 0).max() == Some(0.0) && run.steady.end == end;
+    let end = run.timeline.end();
+    let Some((id, about)) = &device.device else {
+        return if run.mode == Mode::Log { active_span(run, device) } else { Some(Span::new(run.steady.start, end)) };
+    };
+    let worked = about.worked?;
+    let ids: Vec<_> = [*id].into_iter().chain(device.gpu_id()).collect();
+    let latest = run.window(Grid::single(Span::ending(end, run.interval)), &ids);
+    let queue = latest
+        .stat(*id, Metric::InFlight, 0)
+        .max()
+        .or_else(|| latest.stat(device.gpu_id()?, Metric::Utilization, 0).max());
+    let is_idle = queue == Some(0.0) && run.steady.end == end;
     Some(Span::new(worked.start.max(run.steady.start), if is_idle { end } else { worked.end.min(end) }))
 }
 
@@ -70,8 +79,10 @@ pub fn find(run: &Run, device: &DeviceView, findings: &mut Vec<Finding>) {
     };
     findings.retain(|finding| !(has_own_work && !device.is_cpu() && is_harmless(finding)));
 
-    let drops = run.drops(&|grid| busy(run, device, grid), span);
-    for drop in drops.iter().filter(|drop| drop.low < DEVICE_HEALTHY) {
+    let drops = run.drops(&|grid| run.timeline.device_busy(device, grid), span);
+    for drop in
+        drops.iter().filter(|drop| drop.low < DEVICE_HEALTHY && drop.span.length() >= 3 * run.interval.min(SECOND * 10))
+    {
         let lead = format!(
             "{} {} fell from {} to {} busy",
             drop.when(),
@@ -84,14 +95,19 @@ pub fn find(run: &Run, device: &DeviceView, findings: &mut Vec<Finding>) {
     }
     let first =
         Span::new(span.start, drops.iter().find(|drop| !drop.recovers).map_or(span.end, |drop| drop.span.start));
-    let is_starved = |&busy: &f64| busy < DEVICE_STARVED && first.length() >= STEADY && has_own_work;
+    let (enough, is_long) = (
+        if device.device.is_some() { DEVICE_IDLE } else { DEVICE_STARVED },
+        first.length() >= STEADY || run.mode == Mode::Trace,
+    );
+    let is_starved = |&busy: &f64| busy < enough && is_long && has_own_work;
     if let Some(busy) = mean_busy(run, device, first).filter(is_starved) {
         let (lead, periods) = (
-            format!("From the start {} was only {} busy", device.label(), percent(busy)),
+            format!("From the start {} ran kernels only {} of the time", device.label(), fine_percent(busy)),
             [(); 2].map(|()| Period::new(run.timeline, &[first])),
         );
         // A program that holds a GPU and does nothing at all is a server at rest.
         let is_at_work = busy >= WORKING / 10.0
+            || run.mode == Mode::Trace
             || periods[1].running() >= WORKING
             || periods[1].rate(crate::model::Id::JOB, Metric::ReadBytes) > 0.0;
         if is_at_work {
@@ -116,22 +132,48 @@ fn account_for(
     let coincides = |finding: &Finding| {
         finding.span.overlap(span) > span.length().max(finding.span.length()) / 2 && finding.lost > 0.0
     };
-    let own = feeder::explain_idle(after, device);
+    let (own, gaps) = (feeder::explain_idle(after, device), feeder::gap_evidence(after, device));
     // The host device's own thread idles with it, and looks like any other that waits.
     let is_symptom = |finding: &Finding| {
         is_mere_waiting(finding.cause)
             || (own.is_some() && matches!(finding.cause, Cause::LockContention | Cause::Straggler))
     };
     findings.retain(|finding| !(coincides(finding) && is_symptom(finding)));
-    if let Some(root) = findings.iter_mut().find(|finding| coincides(finding) && finding.cause != Cause::GpuStarved) {
+    let is_of_threads = |finding: &Finding| {
+        !finding.culprits.iter().any(|culprit| run.devices.iter().any(|device| device.label() == culprit.name))
+    };
+    if let Some(root) = findings.iter_mut().find(|finding| coincides(finding) && is_of_threads(finding)) {
         root.evidence.push(format!("{lead}, for want of work."));
+        root.evidence.extend(gaps);
         root.lost = root.lost.max(lost);
         return;
     }
-    let reason = own
-        .unwrap_or_else(|| starved(&Shift::new(run.timeline, before, after)))
-        .blaming([Culprit::named(device.label())]);
+    let otherwise = || {
+        if run.mode.is_import() {
+            without_threads(after, device)
+        } else {
+            starved(&Shift::new(run.timeline, before, after))
+        }
+    };
+    let reason = own.unwrap_or_else(otherwise).shown_by(gaps).blaming([Culprit::named(device.label())]);
     findings.push(reason.finding(&format!("{lead} because of"), span, lost));
+}
+
+fn without_threads(period: &Period, device: &DeviceView) -> Reason {
+    let gaps = device.device_id().map_or(Vec::new(), |id| period.totals.idle(id));
+    let all: f64 = gaps.iter().map(|(_, time)| time).sum();
+    let on_host =
+        gaps.iter().filter(|(why, _)| matches!(why, Idle::Host | Idle::Input)).map(|(_, time)| time / all).sum::<f64>();
+    let unexplained = |what, because: &str| Reason::new(Cause::Unexplained, what, because.to_owned(), LOG_ADVICE);
+    match gaps.is_empty() {
+        true => unexplained("something that the file does not show", "it has only the driver's figures"),
+        false if on_host < HOST_EXPLAINS => unexplained("several things", "no one cause has most of its idle time"),
+        false => {
+            let because =
+                format!("{} of the idle time is in long gaps, in which the host launches nothing", percent(on_host));
+            Reason::new(Cause::GpuStarved, "a lack of work", because, feeder::INPUT_ADVICE)
+        }
+    }
 }
 
 fn starved(shift: &Shift) -> Reason {
@@ -157,5 +199,5 @@ fn starved(shift: &Shift) -> Reason {
         (_, [_, ..]) => (&asleep, format!("{} meanwhile", names::doing(&asleep, "sleeps", "sleep"))),
         _ => (&computing, "the job's threads launch too little, and none of them is busy".to_owned()),
     };
-    Reason::new(Cause::GpuStarved, "a lack of input", because, ADVICE).blaming(culprits(feeders))
+    Reason::new(Cause::GpuStarved, "a lack of input", because, feeder::INPUT_ADVICE).blaming(culprits(feeders))
 }

@@ -12,8 +12,11 @@ const ADVICE: &str =
     "Get the stack of every rank (`py-spy dump`). For a stuck collective, try NCCL_DEBUG=INFO and NCCL_P2P_DISABLE=1.";
 
 pub fn find(run: &Run, device: &DeviceView) -> Option<Finding> {
-    let (span, because) =
-        if device.device.is_some() { by_its_queue(run, device) } else { by_its_driver(run, device.gpu_id()?) }?;
+    let (span, because) = if device.device.is_some() && !device.is_traced() {
+        by_its_queue(run, device)
+    } else {
+        by_its_driver(run, device.gpu_id()?)
+    }?;
     let reason = Reason::new(Cause::Hung, "hung", because, ADVICE).blaming([Culprit::named(device.label())]);
     Some(reason.finding(&format!("From {} {} seems", at(span.start), device.label()), span, seconds(span.length())))
 }

@@ -5,7 +5,7 @@ use nvml_wrapper::bitmasks::device::ThrottleReasons as Reasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 
-use crate::model::{Metric, WHOLE};
+use crate::model::{Metric, WHOLE, throttle_shares};
 
 pub type Fields = [(Metric, Option<u64>); 14];
 
@@ -65,7 +65,8 @@ fn convert(raw: Raw) -> Fields {
     let limit = |limit: Option<u32>| value(limit).filter(|&limit| limit > 0);
     let bytes = |bytes: Option<u64>| bytes.filter(|&bytes| bytes != u64::MAX);
     let reasons = raw.reasons.filter(|&reasons| reasons != Reasons::all());
-    let because = |these: Reasons| reasons.map(|reasons| if reasons.intersects(these) { WHOLE } else { 0 });
+    let [power, heat, hardware] = throttle_shares(reasons.map_or(0, |reasons| reasons.bits()))
+        .map(|(metric, share)| (metric, reasons.map(|_| share)));
     [
         (Metric::Utilization, raw.utilization.and_then(|(gpu, _)| share(gpu))),
         (Metric::MemoryUtilization, raw.utilization.and_then(|(_, memory)| share(memory))),
@@ -78,9 +79,9 @@ fn convert(raw: Raw) -> Fields {
         (Metric::Power, value(raw.power[0])),
         (Metric::PowerLimit, limit(raw.power[1])),
         (Metric::Temperature, value(raw.temperature)),
-        (Metric::ThrottlePower, because(Reasons::SW_POWER_CAP)),
-        (Metric::ThrottleThermal, because(Reasons::SW_THERMAL_SLOWDOWN | Reasons::HW_THERMAL_SLOWDOWN)),
-        (Metric::ThrottleHardware, because(Reasons::HW_SLOWDOWN | Reasons::HW_POWER_BRAKE_SLOWDOWN)),
+        power,
+        heat,
+        hardware,
     ]
 }
 

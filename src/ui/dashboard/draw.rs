@@ -14,22 +14,16 @@ use crate::ui::theme::Ink;
 use crate::ui::view::View;
 use crate::ui::widgets::{axis, indent, placeholder, put};
 
-const SMALLEST: (u16, u16) = (40, 10);
 /// With more subjects than this, a live view starts at the scale of the first rollups, which are cheaper to draw.
 const CROWDED: usize = 200;
 /// Live values are taken over this long, so that they can be read.
 const LIVE_READOUT: Nanos = SECOND;
 
 impl Dashboard {
-    pub fn draw(&mut self, buffer: &mut Buffer) {
+    pub(super) fn draw_frame(&mut self, buffer: &mut Buffer) {
         let screen = buffer.area;
-        if screen.width < SMALLEST.0 || screen.height < SMALLEST.1 {
-            let lines = [
-                "too small".to_owned(),
-                format!("is {}x{}", screen.width, screen.height),
-                format!("needs {}x{}", SMALLEST.0, SMALLEST.1),
-            ];
-            return lines.iter().zip(screen.rows()).for_each(|(line, row)| put(buffer, row, line, Style::new()));
+        if !chrome::has_room(buffer) {
+            return;
         }
         let [top, body, bottom] =
             Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)]).areas(screen);
@@ -38,14 +32,7 @@ impl Dashboard {
         self.draw_footer(bottom, buffer);
         match self.overlay {
             Some(Overlay::Help) => chrome::help(self.theme, screen, buffer),
-            Some(Overlay::QuitQuestion) => {
-                let choices = [
-                    ("l", "leave it running, and go on recording"),
-                    ("s", "stop it"),
-                    ("Esc", "back to the dashboard"),
-                ];
-                chrome::dialog("The job is still running", &choices, self.theme, screen, buffer);
-            }
+            Some(Overlay::QuitQuestion) => chrome::quit_question(self.theme, buffer),
             Some(Overlay::TerminateQuestion(pid)) => {
                 chrome::dialog(
                     &format!("End process {pid}?"),
@@ -143,19 +130,29 @@ impl Dashboard {
     fn draw_footer(&self, row: Rect, buffer: &mut Buffer) {
         let (theme, text) = (self.theme, indent(row, 1));
         let failure = self.timeline.tape().failure().map(|why| format!("! recording has stopped: {why}"));
+        let unread =
+            self.timeline.outcome().and_then(|outcome| outcome.unread).map(|why| format!("! incomplete: {why}"));
         if self.overlay == Some(Overlay::Filter) {
             put(buffer, text, &format!("filter: {}_   Enter keeps it, Esc clears it", self.filter), Style::new());
         } else if let Some(message) = &self.message {
             put(buffer, text, message, theme.strong(Ink::ACCENT));
-        } else if let Some(trouble) =
-            failure.or(self.timeline.met_damage().then(|| "! the file is damaged; what is left is shown".to_owned()))
+        } else if let Some(trouble) = failure
+            .or(self.notices.first().map(|notice| format!("! {notice}")))
+            .or(unread)
+            .or(self.timeline.met_damage().then(|| "! the file is damaged; what is left is shown".to_owned()))
         {
             put(buffer, text, &trouble, theme.strong(Ink::TROUBLE));
         } else {
             let (filter, is_overview) = (format!("clear /{}", self.filter), self.context.is_local_overview);
             let hints = [
                 (!self.filter.is_empty(), ("Esc", filter.as_str())),
-                (self.is_enlarged || self.opened_thread.is_some() || self.opened_finding.is_some(), ("Esc", "back")),
+                (
+                    self.is_enlarged
+                        || self.opened_thread.is_some()
+                        || self.opened_finding.is_some()
+                        || self.context.is_in_fleet,
+                    ("Esc", "back"),
+                ),
                 (!self.findings.is_empty() && self.focus() != Panel::Findings, ("0", "findings")),
                 (is_overview, ("Enter", "watch")),
                 (is_overview, ("w", "save")),

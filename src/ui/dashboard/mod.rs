@@ -12,6 +12,7 @@ use super::panels::{Panel, threads};
 use super::playhead::Playhead;
 use super::selection::Selection;
 use super::theme::Theme;
+use super::{Board, chrome};
 use crate::diagnose::{self, Cause, Finding};
 use crate::model::{Id, Mode, Nanos, SECOND, Span, thread_cpu_time};
 use crate::timeline::Timeline;
@@ -25,6 +26,8 @@ pub struct Context {
     pub owns_job: bool,
     /// The processes listed are those of this machine, now.
     pub is_local_overview: bool,
+    /// Going back leads to the list of recordings.
+    pub is_in_fleet: bool,
 }
 
 /// What the dashboard asks of whoever opened it.
@@ -36,6 +39,7 @@ pub enum Request {
     Watch(u32),
     Terminate(u32),
     Save,
+    Back,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,20 +72,25 @@ pub struct Dashboard {
     opened_finding: Option<Cause>,
     filter: String,
     overlay: Option<Overlay>,
-    /// Shown in place of the hints until the next key.
-    pub message: Option<String>,
+    message: Option<String>,
+    notices: Vec<String>,
 }
 
 impl Dashboard {
     pub fn new(timeline: Timeline, context: Context, theme: Theme) -> Self {
         let is_growing = timeline.is_growing();
+        // A trace is over in a moment, so it is studied and not played.
+        let mut playhead = Playhead::new(is_growing);
+        if timeline.job().mode.is_import() {
+            playhead.seek(timeline.end() / 2, timeline.end());
+        }
         let (panels, selections, opened_pools, filter) = Default::default();
         Self {
             timeline,
             context,
             theme,
             is_growing,
-            playhead: Playhead::new(is_growing),
+            playhead,
             focus: None,
             panels,
             selections,
@@ -96,16 +105,8 @@ impl Dashboard {
             filter,
             overlay: None,
             message: None,
+            notices: Vec::new(),
         }
-    }
-
-    /// Takes in new samples and lets time pass. Returns whether the screen may have changed.
-    pub fn advance(&mut self, elapsed: Nanos) -> bool {
-        let (has_grown, was_growing) = (self.timeline.refresh(), self.is_growing);
-        self.is_growing = has_grown && self.timeline.outcome().is_none() || self.timeline.is_growing();
-        let is_moving = self.frame_time().is_some();
-        self.playhead.advance(elapsed, self.timeline.end(), self.is_growing);
-        has_grown || is_moving || was_growing != self.is_growing
     }
 
     /// Live, this is done once a second, or less often where that would take over a third of a percent of a core.
@@ -119,51 +120,17 @@ impl Dashboard {
         }
     }
 
-    /// How soon the screen changes by itself, without new samples.
-    pub fn frame_time(&self) -> Option<Nanos> {
-        self.playhead.frame_time()
-    }
-
-    /// Whether the user is looking into the past, and so would mind the screen closing.
-    pub fn is_being_studied(&self) -> bool {
-        self.playhead.cursor.is_some()
-    }
-
     fn focus(&self) -> Panel {
-        let usual = if self.timeline.job().mode == Mode::Overview { Panel::Processes } else { Panel::Threads };
+        let usual = match self.timeline.job().mode {
+            Mode::Overview => Panel::Processes,
+            Mode::Trace | Mode::Log => Panel::Devices,
+            Mode::Run | Mode::Watch => Panel::Threads,
+        };
         self.focus.filter(|focus| self.panels.contains(focus)).unwrap_or(usual)
     }
 
     fn selection(&mut self) -> &mut Selection {
         self.selections.entry(self.focus()).or_default()
-    }
-
-    pub fn press(&mut self, key: KeyEvent) -> Option<Request> {
-        self.message = None;
-        match (self.overlay.take(), key.code) {
-            (Some(Overlay::QuitQuestion), KeyCode::Char('s' | 'S')) => return Some(Request::StopJob),
-            (Some(Overlay::QuitQuestion), KeyCode::Char('l' | 'L') | KeyCode::Enter) => {
-                return Some(Request::LeaveRunning);
-            }
-            (Some(Overlay::QuitQuestion), code) => {
-                self.overlay = (code != KeyCode::Esc).then_some(Overlay::QuitQuestion)
-            }
-            (Some(Overlay::TerminateQuestion(pid)), KeyCode::Char('y' | 'Y')) => return Some(Request::Terminate(pid)),
-            (None, _) => return self.act(keys::action(key)?),
-            _ if keys::is_interrupt(key) => return self.act(Action::Quit),
-            (Some(Overlay::Filter), KeyCode::Esc) => self.filter.clear(),
-            (Some(Overlay::Filter), KeyCode::Enter) => {}
-            (Some(Overlay::Filter), code) => {
-                match code {
-                    KeyCode::Char(typed) => self.filter.push(typed),
-                    KeyCode::Backspace => drop(self.filter.pop()),
-                    _ => {}
-                }
-                self.overlay = Some(Overlay::Filter);
-            }
-            (Some(Overlay::Help | Overlay::TerminateQuestion(_)), _) => {}
-        }
-        None
     }
 
     fn act(&mut self, action: Action) -> Option<Request> {
@@ -176,7 +143,7 @@ impl Dashboard {
             Action::Terminate => self.overlay = self.selected_pid().map(Overlay::TerminateQuestion),
             Action::Help => self.overlay = Some(Overlay::Help),
             Action::Filter => self.overlay = Some(Overlay::Filter),
-            Action::Back => self.back(),
+            Action::Back => return (!self.back() && self.context.is_in_fleet).then_some(Request::Back),
             Action::Panel(digit) => self.choose(self.panels.iter().copied().find(|panel| panel.digit() == digit)),
             Action::NextPanel(by) => {
                 let index = self.panels.iter().position(|&panel| panel == self.focus()).unwrap_or(0) as isize + by;
@@ -213,14 +180,14 @@ impl Dashboard {
         (self.focus, self.opened_thread) = (panel.or(self.focus), None);
     }
 
-    /// Undoes one thing, the latest kind first.
-    fn back(&mut self) {
-        let _ = self.opened_thread.take().is_some()
+    /// Undoes one thing, the latest kind first. Returns false if there was nothing to undo.
+    fn back(&mut self) -> bool {
+        self.opened_thread.take().is_some()
             || std::mem::take(&mut self.is_enlarged)
             || self.opened_finding.take().is_some()
             || !std::mem::take(&mut self.filter).is_empty()
             || !std::mem::take(&mut self.opened_pools).is_empty()
-            || self.selection().item.take().is_some();
+            || self.selection().item.take().is_some()
     }
 
     fn selected_pid(&mut self) -> Option<u32> {
@@ -264,5 +231,62 @@ impl Dashboard {
             Some(start) => self.playhead.seek(start, end),
             None => self.message = Some("no kernel starts within a minute that way".to_owned()),
         }
+    }
+}
+
+impl Board for Dashboard {
+    fn advance(&mut self, elapsed: Nanos) -> bool {
+        let (has_grown, was_growing) = (self.timeline.refresh(), self.is_growing);
+        self.is_growing = has_grown && self.timeline.outcome().is_none() || self.timeline.is_growing();
+        let is_moving = self.frame_time().is_some();
+        self.playhead.advance(elapsed, self.timeline.end(), self.is_growing);
+        has_grown || is_moving || was_growing != self.is_growing
+    }
+
+    fn frame_time(&self) -> Option<Nanos> {
+        self.playhead.frame_time()
+    }
+
+    fn press(&mut self, key: KeyEvent) -> Option<Request> {
+        self.message = None;
+        match (self.overlay.take(), key.code) {
+            (Some(Overlay::QuitQuestion), code) => {
+                let answer = chrome::answer_to_quitting(key);
+                self.overlay = (code != KeyCode::Esc && answer.is_none()).then_some(Overlay::QuitQuestion);
+                return answer;
+            }
+            (Some(Overlay::TerminateQuestion(pid)), KeyCode::Char('y' | 'Y')) => return Some(Request::Terminate(pid)),
+            (None, _) => return self.act(keys::action(key)?),
+            _ if keys::is_interrupt(key) => return self.act(Action::Quit),
+            (Some(Overlay::Filter), KeyCode::Esc) => self.filter.clear(),
+            (Some(Overlay::Filter), KeyCode::Enter) => {}
+            (Some(Overlay::Filter), code) => {
+                match code {
+                    KeyCode::Char(typed) => self.filter.push(typed),
+                    KeyCode::Backspace => drop(self.filter.pop()),
+                    _ => {}
+                }
+                self.overlay = Some(Overlay::Filter);
+            }
+            (Some(Overlay::Help | Overlay::TerminateQuestion(_)), _) => {}
+        }
+        None
+    }
+
+    fn draw(&mut self, buffer: &mut ratatui::buffer::Buffer) {
+        self.draw_frame(buffer);
+    }
+
+    fn say(&mut self, message: String) {
+        self.message = Some(message);
+    }
+
+    fn notify(&mut self, notices: Vec<String>) {
+        self.notices = notices;
+    }
+
+    fn job_ended(&mut self) -> bool {
+        self.context.owns_job = false;
+        self.playhead.cursor.is_some()
     }
 }

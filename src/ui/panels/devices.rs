@@ -32,6 +32,9 @@ pub fn draw(view: &View, extras: &mut Extras, area: Rect, buffer: &mut Buffer) -
     let name =
         if devices.len() > 1 { format!("{}: {}", device.label(), device.name()) } else { device.name().to_owned() };
     let mut caption: Vec<_> = on_host.chain([name]).collect();
+    let gaps = device.device_id().map_or(Vec::new(), |id| view.overall.idle(id));
+    let shares = gaps.iter().map(|&(why, time)| (why, time / view.overall.covered)).filter(|&(_, share)| share >= 0.05);
+    caption.extend(shares.take(2).map(|(why, share)| format!("idle {}: {}", percent(share), why.in_words())));
     caption.extend(
         device
             .gpu_id()
@@ -52,7 +55,8 @@ fn chart(view: &View, device: &DeviceView, window: &Window) -> Chart {
         // Work is known only once it finishes, so the time since then is not known to be idle.
         let reached = about.worked.map_or(0, |worked| worked.end);
         let is_pending = |span: crate::model::Span, in_flight: Stat| {
-            span.start >= reached && in_flight.max().is_some_and(|most| most > 0.0)
+            let may_yet_come = span.end + SECOND / 2 > view.timeline.end() && view.timeline.outcome().is_none();
+            span.start >= reached && in_flight.max().map_or(may_yet_come, |most| most > 0.0)
         };
         let known = |column: usize, value: Option<f64>| {
             value.filter(|_| !is_pending(view.grid.column(column), window.stat(*id, Metric::InFlight, column)))
@@ -78,7 +82,7 @@ fn chart(view: &View, device: &DeviceView, window: &Window) -> Chart {
             if is_pending(view.now.span, in_flight) { "working".to_owned() } else { percent(kernels) },
         ));
         legend.push(Entry::new(Ink::COPY, "copies", percent((all - kernels).max(0.0))));
-        legend.push(Entry::new(None, "in flight", or_unknown(in_flight.max(), |most| format!("{most:.0}"))));
+        legend.extend(in_flight.max().map(|most| Entry::new(None, "in flight", format!("{most:.0}"))));
         legend.extend(utilization.map(|share| Entry::new(None, "driver says", or_unknown(share, percent))));
     } else if let Some(gpu) = device.gpu_id() {
         layers.push(Layer {

@@ -5,6 +5,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Style;
 
 use super::Extras;
+use crate::model::text::brief;
 use crate::model::units::{count, duration, or_unknown, percent};
 use crate::timeline::KernelTotals;
 use crate::ui::theme::Ink;
@@ -74,8 +75,11 @@ pub fn draw(view: &View, extras: &mut Extras, area: Rect, buffer: &mut Buffer) -
             .iter()
             .find(|device| device.device_id() == Some(totals.kernel.device))
             .filter(|_| view.devices.len() > 1);
-        let name =
-            format!("{}{}", totals.kernel.name, device.map_or(String::new(), |device| format!(" @{}", device.index())));
+        let name = format!(
+            "{}{}",
+            brief(&totals.kernel.name),
+            device.map_or(String::new(), |device| format!(" @{}", device.index()))
+        );
         let times = [
             totals.launch_time,
             totals.queue_delay.map(|all| all / totals.count),
@@ -121,6 +125,6 @@ fn histogram(view: &View, totals: &KernelTotals, area: Rect, buffer: &mut Buffer
     let layers = [Layer { ink: Ink::of_kernel(totals.id.0), values }];
     bars(&layers, peak(&layers).max(f64::MIN_POSITIVE), view.theme, plot, buffer);
     let outliers = if beyond >= 0.5 { format!("{} longer", count(beyond)) } else { String::new() };
-    put_pair(buffer, title, &totals.kernel.name, &outliers, view.theme.quiet());
+    put_pair(buffer, title, &brief(&totals.kernel.name), &outliers, view.theme.quiet());
     put_pair(buffer, scale, &duration(low), &duration(high), view.theme.quiet());
 }

@@ -21,7 +21,13 @@ fn sources(view: &View) -> Vec<Source> {
     for device in &view.devices {
         let name = if view.devices.len() > 1 { format!("{} pool", device.label()) } else { "pool used".to_owned() };
         let pool = device.device_id().map(|id| (name, id, [Metric::PoolUsed, Metric::PoolReserved, Metric::PoolLimit]));
+        let pool =
+            pool.filter(|&(_, id, _)| !device.is_traced() || view.overall.mean(id, Metric::PoolReserved).is_some());
         sources.extend(pool.or(device.gpu_id().map(|id| (device.label(), id, plain))));
+    }
+    if view.job.mode.is_import() {
+        sources.retain(|&(_, id, [used, ..])| view.overall.mean(id, used).is_some());
+        return sources;
     }
     let own = if view.job.mode == Mode::Overview {
         ("machine".to_owned(), Id::MACHINE, plain)
@@ -33,7 +39,7 @@ fn sources(view: &View) -> Vec<Source> {
 }
 
 pub fn chart_count(view: &View) -> usize {
-    view.devices.len() + 1
+    sources(view).len()
 }
 
 pub fn draw(view: &View, extras: &mut Extras, area: Rect, buffer: &mut Buffer) -> Vec<String> {

@@ -9,7 +9,7 @@ mod memory;
 mod output;
 mod processes;
 mod results;
-mod states;
+pub mod states;
 mod streams;
 pub mod thread_history;
 pub mod threads;
@@ -22,7 +22,7 @@ use ratatui::layout::Rect;
 
 use super::selection::Selection;
 use super::view::View;
-use crate::model::{Mark, Mode, Stream};
+use crate::model::{Mark, Mode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Panel {
@@ -94,13 +94,15 @@ impl Panel {
         let (is_overview, has_kernels) =
             (view.job.mode == Mode::Overview, view.devices.iter().any(|view| view.device.is_some()));
         match self {
+            Panel::Cpu | Panel::Threads | Panel::Processes | Panel::Events if view.job.mode.is_import() => None,
+            Panel::Memory if memory::chart_count(view) == 0 => None,
             Panel::Cpu => Some((3, if is_overview { 6 } else { 10 })),
             Panel::Devices => Some(rows(view.devices.len()))
                 .filter(|&count| count > 0)
                 .map(|count| (count.clamp(2, 4), (count * 6).min(count.max(12)))),
             Panel::Threads => (!is_overview).then(|| (4, rows(threads::most_rows(view)).max(4))),
             Panel::Memory => Some((2, rows(memory::chart_count(view) * 3).clamp(if is_overview { 3 } else { 5 }, 8))),
-            Panel::Streams => has_kernels.then(|| (1, rows(view.timeline.all::<Stream>().len()).clamp(1, 8))),
+            Panel::Streams => has_kernels.then(|| (1, rows(streams::lane_count(view)).clamp(1, 8))),
             Panel::Kernels => has_kernels.then_some((4, 11)),
             Panel::Events => (!is_overview).then_some((3, 5)),
             Panel::Processes => (view.job.mode != Mode::Run).then_some(if is_overview { (8, 1000) } else { (3, 6) }),

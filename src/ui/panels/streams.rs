@@ -1,11 +1,11 @@
-//! Each stream over time: how busy it is or, zoomed in, its single operations.
+//! Each stream over time: how busy it is or, zoomed in, its single operations. Named ranges lie beneath.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
 use super::Extras;
 use crate::model::units::{duration, percent};
-use crate::model::{Activity, Id, Kernel, MILLISECOND, Metric, Nanos, Stream};
+use crate::model::{Activity, Id, Kernel, MILLISECOND, Metric, Nanos, Range, Stream};
 use crate::ui::theme::Ink;
 use crate::ui::view::View;
 use crate::ui::widgets::lanes::{self, Cell, Lane};
@@ -13,18 +13,39 @@ use crate::ui::widgets::lanes::{self, Cell, Lane};
 /// With columns this short, operations are drawn one by one.
 const SINGLY_UP_TO: Nanos = 20 * MILLISECOND;
 
+pub fn lane_count(view: &View) -> usize {
+    subjects(view).len()
+}
+
+/// The streams, and then the host's named ranges, those with the most idle time first.
+fn subjects(view: &View) -> Vec<(Id, String, Metric)> {
+    let timed: Vec<_> = view.devices.iter().filter(|device| device.is_traced()).collect();
+    let stream = |(id, stream): (Id, Stream)| {
+        let device = timed.iter().find(|device| timed.len() > 1 && device.device_id() == Some(stream.device));
+        (
+            id,
+            format!("{}{}", stream.name, device.map_or(String::new(), |device| format!(" @{}", device.index()))),
+            Metric::Busy,
+        )
+    };
+    let mut ranges: Vec<_> =
+        view.overall.each::<Range>().filter(|&(id, _)| view.overall.amount(id, Metric::RangeTime) > 0.0).collect();
+    ranges.sort_by_key(|&(id, _)| -view.overall.amount(id, Metric::IdleWithin) as i64);
+    let ranges = ranges.into_iter().map(|(id, range)| (id, range.name.clone(), Metric::RangeTime));
+    view.timeline.all().into_iter().map(stream).chain(ranges).filter(|(_, name, _)| view.matches(name)).collect()
+}
+
 pub fn draw(view: &View, extras: &mut Extras, area: Rect, buffer: &mut Buffer) -> Vec<String> {
-    let streams: Vec<_> =
-        view.timeline.all::<Stream>().into_iter().filter(|(_, stream)| view.matches(&stream.name)).collect();
-    let shown = &streams[extras.selection.show(streams.iter().map(|(id, _)| id.0.into()), area.height.into())];
-    let window = view.series_of(&shown.iter().map(|&(id, _)| id).collect::<Vec<_>>());
+    let subjects = subjects(view);
+    let shown = &subjects[extras.selection.show(subjects.iter().map(|(id, ..)| id.0.into()), area.height.into())];
+    let window = view.series_of(&shown.iter().map(|&(id, ..)| id).collect::<Vec<_>>());
     let activities = (view.grid.step <= SINGLY_UP_TO).then(|| view.timeline.activities(view.span()));
-    let lane = |(id, stream): &(Id, Stream)| Lane {
-        name: stream.name.clone(),
-        value: percent(view.now.rate(*id, Metric::Busy).min(1.0)),
-        cells: match &activities {
-            Some(activities) => singly(view, activities.iter().filter(|activity| activity.stream == *id)),
-            None => window.rates(*id, Metric::Busy).into_iter().map(|share| Some((share?, Ink::KERNEL))).collect(),
+    let lane = |&(id, ref name, metric): &(Id, String, Metric)| Lane {
+        name: name.clone(),
+        value: percent(view.now.rate(id, metric).min(1.0)),
+        cells: match (&activities, if metric == Metric::Busy { Ink::KERNEL } else { Ink::RUNNING }) {
+            (Some(activities), Ink::KERNEL) => singly(view, activities.iter().filter(|activity| activity.stream == id)),
+            (_, ink) => window.rates(id, metric).into_iter().map(|share| Some((share?, ink))).collect(),
         },
         style: lanes::selected(extras.is_selected(id.0.into())),
     };

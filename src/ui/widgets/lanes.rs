@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use ratatui::style::{Modifier, Style};
 
 use super::put_pair;
-use crate::ui::theme::Ink;
+use crate::ui::theme::{Ink, Theme};
 use crate::ui::view::View;
 
 /// How busy something was in one column, and the colour of what it mostly did.
@@ -27,17 +27,21 @@ pub fn draw(view: &View, lanes: impl IntoIterator<Item = Lane>, area: Rect, buff
     for (lane, row) in lanes.into_iter().zip(labels.rows()) {
         buffer.set_style(row, lane.style);
         put_pair(buffer, row, &lane.name, &lane.value, lane.style);
-        for (cell, x) in lane.cells.into_iter().zip(plot.left()..plot.right()) {
-            let Some((share, ink)) = cell else { continue };
-            // Never a full cell, so that neighbouring rows stay apart.
-            let glyph = match (share * 6.0).ceil() as usize {
-                _ if share < 0.002 => theme.either('╌', '-'),
-                eighths => theme.bar(eighths.min(6) + 1),
-            };
-            buffer[(x, row.y)]
-                .set_char(theme.letter(ink).filter(|_| share < 0.25).unwrap_or(glyph))
-                .set_fg(theme.colour(ink));
-        }
+        cells(&lane.cells, theme, Rect { y: row.y, height: 1, ..plot }, buffer);
     }
     super::axis::cursor(view, plot, buffer);
+}
+
+pub fn cells(cells: &[Cell], theme: Theme, row: Rect, buffer: &mut Buffer) {
+    for (cell, x) in cells.iter().zip(row.left()..row.right()) {
+        let Some((share, ink)) = *cell else { continue };
+        // Never a full cell, so that neighbouring rows stay apart.
+        let glyph = match (share * 6.0).ceil() as usize {
+            _ if share < 0.002 => theme.either('╌', '-'),
+            eighths => theme.bar(eighths.min(6) + 1),
+        };
+        buffer[(x, row.y)]
+            .set_char(theme.letter(ink).filter(|_| share < 0.25).unwrap_or(glyph))
+            .set_fg(theme.colour(ink));
+    }
 }

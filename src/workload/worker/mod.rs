@@ -100,7 +100,7 @@ impl<'a> Worker<'a> {
             self.shared.facts.lock().extend(last.facts.clone());
         }
         let mut stream = TimedStream::new(units.device.stream(&name, clock)?, site.pool(), clock);
-        let (readings, steps) = (&mut self.tally.report.readings, self.group.steps());
+        let (readings, steps) = (&mut self.tally.report.work.readings, self.group.steps());
         (self.tally.device, self.tally.stream) = (site.id, site.stream_id(Stream { device: site.id, name }, readings));
         let kernels =
             calls.iter().zip(&self.calls).map(|(call, fitted)| ((call.code.name(), Work::Kernel), fitted.tail_idle));
@@ -173,7 +173,7 @@ impl<'a> Worker<'a> {
     fn phase(&mut self, phase: &Phase) -> Result<()> {
         let start = self.shared.clock.now();
         if let (Some(name), true) = (&phase.name, self.number == 0) {
-            self.tally.report.readings.mark(start, MarkKind::Phase, format!("{}: {name}", self.group.name));
+            self.tally.report.work.readings.mark(start, MarkKind::Phase, format!("{}: {name}", self.group.name));
         }
         self.passed_barrier_at = None;
         self.steps(&phase.steps)?;

@@ -6,7 +6,7 @@ use parking_lot::MutexGuard;
 
 use super::{Shared, Worker, label_index};
 use crate::device::{Error, Observer, Operation, Result, TimedStream, multiply_add_on_this_core};
-use crate::model::{Effort, MILLISECOND, Metric, Nanos, seconds, thread_cpu_time};
+use crate::model::{Doing, Effort, MILLISECOND, Metric, Nanos, Span, seconds, thread_cpu_time};
 use crate::workload::cpu;
 use crate::workload::experiments::Place;
 use crate::workload::plan::Step;
@@ -92,14 +92,19 @@ impl Worker<'_> {
                 let start = self.shared.clock.now();
                 self.synchronise()?;
                 self.tally.count(self.tally.device, Metric::Syncs, 1);
-                self.tally.count(self.tally.device, Metric::SyncTime, self.shared.clock.now() - start);
+                let call = Span::new(start, self.shared.clock.now());
+                self.tally.count(self.tally.device, Metric::SyncTime, call.length());
+                self.tally.call(Doing::Sync, call);
             }
             Step::Allocate(slot, bytes) => {
                 self.buffers[slot] = self.on_stream(|stream, tally| stream.allocate(bytes, tally))?
             }
             Step::Free(slot) => {
-                let buffer = self.buffers[slot];
+                let (buffer, start) = (self.buffers[slot], self.shared.clock.now());
                 self.on_stream(|stream, tally| stream.free(buffer, tally))?;
+                if buffer.source == crate::device::Source::Raw {
+                    self.tally.call(Doing::Allocation, Span::new(start, self.shared.clock.now()));
+                }
             }
             Step::Upload(slot, memory) => self.copy(step, Operation::Upload(self.buffers[slot], memory), slot)?,
             Step::Download(slot, memory) => self.copy(step, Operation::Download(self.buffers[slot], memory), slot)?,
@@ -109,7 +114,7 @@ impl Worker<'_> {
             }
             Step::Launch(call) => {
                 self.seed = self.seed.wrapping_add(1);
-                self.tally.trial.work.add(self.calls[call].work, 1.0);
+                self.tally.trial.work.add(self.calls[call].work);
                 self.launch(step, self.calls[call].operation(&self.buffers, self.seed), 0)?;
             }
         }

@@ -87,7 +87,39 @@ fn stand_in(source: &str, library: &str, lacking: &[&str]) -> String {
     compile("c++", source, library, &options.collect::<Vec<_>>()).trim_end_matches(library).to_owned()
 }
 
+/// The versions of CUPTI that `tests/setup` installs.
+pub const CUPTIS: [&str; 3] = ["12.1", "12.9", "13.5"];
+
+/// The folder of NVIDIA's own libcuda, which loads an injected library even with no GPU.
+pub fn real_driver() -> PathBuf {
+    let folder = project_file("target/nvidia/driver/cuda-compat");
+    assert!(folder.exists(), "the real libcuda is missing; install micromamba and run tests/setup");
+    folder
+}
+
+fn cupti_folder(version: &str, part: &str) -> String {
+    let package = if version.starts_with("12") { part } else { "cu13" };
+    project_file(&format!("target/nvidia/{version}/nvidia/{package}")).display().to_string()
+}
+
+pub fn real_cupti(version: &str) -> String {
+    format!("{}/lib/libcupti.so.{}", cupti_folder(version, "cuda_cupti"), &version[..2])
+}
+
+pub fn cupti_stand_in(version: &str) -> String {
+    let [own, runtime, compiler] = ["cuda_cupti", "cuda_runtime", "cuda_nvcc"]
+        .map(|part| format!("-isystem{}/include", cupti_folder(version, part)));
+    let real = format!("-DREAL=\"{}\"", real_cupti(version));
+    let options = ["-std=c++17", "-shared", "-fPIC", "-Wl,-soname,cupti-stand-in", &own, &runtime, &compiler, &real];
+    compile("c++", "tests/stand_ins/cupti.cpp", "libcupti.so", &options)
+}
+
 impl Sandbox {
+    /// With the real driver and the stand-in for CUPTI.
+    pub fn tracing() -> Self {
+        Sandbox::new().with("LD_LIBRARY_PATH", real_driver()).with("DROPOFF_CUPTI", cupti_stand_in(CUPTIS[1]))
+    }
+
     /// With stand-in drivers that follow these scripts. `lacking` names functions that they do not have.
     pub fn with_drivers(cuda: &str, nvml: &str, lacking: &[&str]) -> Self {
         let only = |prefix: &str| lacking.iter().copied().filter(|name| name.starts_with(prefix)).collect::<Vec<_>>();

@@ -5,6 +5,7 @@ pub mod build;
 pub mod cases;
 pub mod pty;
 pub mod story;
+pub mod traces;
 
 use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
@@ -101,8 +102,12 @@ impl Sandbox {
         stderr
     }
 
+    pub fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.output(arguments)).unwrap()
+    }
+
     pub fn report(&self) -> Value {
-        serde_json::from_str(&self.output(&format!("report --json {FILE}"))).unwrap()
+        self.json(&format!("report --json {FILE}"))
     }
 
     /// Runs a command that collects, and returns its report.
@@ -129,6 +134,12 @@ pub fn despite_stalls(check: fn()) {
     if (0..2).all(|_| std::panic::catch_unwind(check).is_err()) {
         check();
     }
+}
+
+/// The same cases at every run.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
 }
 
 pub fn succeed(command: &mut Command) -> String {

@@ -66,6 +66,7 @@ impl Story {
         self.writer.begin(self.now, true);
         self.meter.readings(self.batch.take());
         self.meter.allow(TICK);
+        self.meter.settle(self.now);
         self.writer.apply(Source::Threads, self.meter.take());
         self.writer.commit();
     }
@@ -74,7 +75,12 @@ impl Story {
     pub fn ran(&mut self, stream: Id, kernel: Id, span: Span) {
         self.meter.readings(self.batch.take());
         let launch = Span::ending(span.start.saturating_sub(20 * MICROSECOND), 4 * MICROSECOND);
-        self.meter.count(Completion { activity: Activity { stream, kernel, span }, launch, bytes: 0, tail_idle: 0.0 });
+        self.meter.count(Completion {
+            activity: Activity { stream, kernel, span },
+            launch: Some((0, launch)),
+            bytes: 0,
+            tail_idle: 0.0,
+        });
     }
 
     /// A device with one stream and one kernel.
@@ -92,7 +98,7 @@ impl Story {
     }
 
     pub fn close(mut self) -> Timeline {
-        self.batch.define(Id::OUTCOME, Outcome { exit_code: Some(0), stopped_early: false });
+        self.batch.define(Id::OUTCOME, Outcome::new(Some(0), false));
         self.writer.begin(self.now, true);
         self.writer.apply(Source::Threads, self.batch.take());
         self.writer.flush();
@@ -163,7 +169,7 @@ pub fn eventful(tape: Tape, mode: Mode) -> Timeline {
         for launch in 0..if is_locked { 2 } else { 9 } {
             let at = start + launch * 11 * MILLISECOND;
             story.ran(stream, copy, Span::new(at, at + MILLISECOND));
-            story.ran(stream, matmul, Span::new(at + MILLISECOND, at + (9.5e6 + 1e6 * noise(at)) as Nanos));
+            story.ran(stream, matmul, Span::new(at + MILLISECOND, at + (10.5e6 + 0.5e6 * noise(at)) as Nanos));
         }
         story.batch.set(gpu, Metric::Utilization, (share * WHOLE as f64) as u64);
         story.batch.set(device, Metric::PoolUsed, (100 + tick % 7) << 20);

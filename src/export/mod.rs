@@ -1,0 +1,117 @@
+//! A recording for other tools. It is walked a piece at a time, so memory does not grow with its length.
+
+mod perfetto;
+mod rows;
+
+use std::io::{self, Write};
+
+use crate::diagnose::Finding;
+use crate::model::{Activity, Id, Key, Mark, Nanos, Span};
+use crate::timeline::{Grid, Timeline, Window};
+
+/// Cells in one piece of the walk.
+const CELLS: usize = 1 << 19;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// A protobuf trace for ui.perfetto.dev
+    Perfetto,
+    Csv,
+    /// The same rows as CSV, one JSON object a line
+    Jsonl,
+}
+
+/// One recording, and its place among the others.
+pub struct Source<'a> {
+    pub timeline: &'a Timeline,
+    /// Nothing where it is the only one.
+    pub label: Option<&'a str>,
+    pub offset: Nanos,
+}
+
+trait Sink {
+    fn begin(&mut self, source: &Source) -> io::Result<()>;
+    /// The next columns. `keys` are their series, in order.
+    fn samples(&mut self, source: &Source, window: &Window, keys: &[Key], end: Nanos) -> io::Result<()>;
+    fn operation(&mut self, source: &Source, activity: Activity) -> io::Result<()>;
+    fn mark(&mut self, source: &Source, mark: &Mark) -> io::Result<()>;
+    /// The recording has been walked up to `end`.
+    fn end(&mut self, source: &Source, end: Nanos) -> io::Result<()>;
+    fn finding(&mut self, finding: &Finding) -> io::Result<()>;
+    fn flush(&mut self) -> io::Result<()>;
+}
+
+pub struct Exporter<'a> {
+    sink: Box<dyn Sink + 'a>,
+    range: Span,
+    step: Option<Nanos>,
+}
+
+impl<'a> Exporter<'a> {
+    /// `step` is the length of a sample, if not the recording's own.
+    pub fn new(format: Format, out: impl Write + 'a, range: Span, step: Option<Nanos>) -> io::Result<Self> {
+        let sink: Box<dyn Sink> = match format {
+            Format::Perfetto => Box::new(perfetto::Perfetto::new(out)),
+            Format::Csv => Box::new(rows::Rows::csv(out)?),
+            Format::Jsonl => Box::new(rows::Rows::json_lines(out)),
+        };
+        Ok(Self { sink, range, step })
+    }
+
+    pub fn recording(&mut self, source: &Source) -> io::Result<()> {
+        let (timeline, sink) = (source.timeline, &mut self.sink);
+        let own = |time: Nanos| time.saturating_sub(source.offset).min(timeline.end());
+        let whole = Span::new(own(self.range.start), own(self.range.end));
+        let step = self.step.unwrap_or(timeline.job().interval).max(1);
+        sink.begin(source)?;
+        let mut start = whole.start;
+        while start < whole.end {
+            let columns = (CELLS / (8 * timeline.subject_count()).max(1)).clamp(1, 256) as u64;
+            let piece = Span::new(start, start.saturating_add(step.saturating_mul(columns)).min(whole.end));
+            // The last column may be short, and must not take in what follows the range.
+            let full = Grid { start, step, columns: (piece.length() / step) as usize };
+            let grid = if full.columns > 0 { full } else { Grid::single(piece) };
+            let (window, piece) = (timeline.series(grid, |key| key.metric.as_duration_bucket().is_none()), grid.span());
+            let mut keys: Vec<_> =
+                window.rows().map(|(key, _)| key).filter(|key| !key.metric.name().is_empty()).collect();
+            keys.sort_unstable();
+            sink.samples(source, &window, &keys, piece.end)?;
+            let mut activities = timeline.activities(piece);
+            activities.retain(|activity| activity.span.start >= start || start == whole.start);
+            activities.sort_by_key(|activity| activity.span);
+            activities.into_iter().try_for_each(|activity| sink.operation(source, activity))?;
+            timeline.marks(piece).iter().try_for_each(|mark| sink.mark(source, mark))?;
+            start = piece.end;
+        }
+        sink.end(source, whole.end)
+    }
+
+    pub fn finish<'f>(mut self, findings: impl IntoIterator<Item = &'f Finding>) -> io::Result<()> {
+        let range = self.range;
+        findings
+            .into_iter()
+            .filter(|finding| finding.span.overlap(range) > 0)
+            .try_for_each(|finding| self.sink.finding(finding))?;
+        self.sink.flush()
+    }
+}
+
+/// What kind of thing a subject is, its number as users know it, and its name.
+fn describe(timeline: &Timeline, id: Id) -> (&'static str, String, String) {
+    use crate::model::Subject;
+    let device = |id| timeline.get::<crate::model::Device>(id).map(|device| device.index).unwrap_or_default();
+    match timeline.subject(id).as_deref() {
+        Some(Subject::Job(job)) => ("job", String::new(), job.title.clone()),
+        Some(Subject::Machine(machine)) => ("machine", String::new(), machine.host.clone()),
+        Some(Subject::Core(core)) => ("core", core.number.to_string(), String::new()),
+        Some(Subject::Process(process)) => ("process", process.pid.to_string(), process.name.clone()),
+        Some(Subject::Thread(thread)) => ("thread", thread.tid.to_string(), thread.name.clone()),
+        Some(Subject::Gpu(gpu)) => ("gpu", gpu.index.clone(), gpu.name.clone()),
+        Some(Subject::GpuUser(user)) => ("gpu process", user.pid.to_string(), user.name.clone().unwrap_or_default()),
+        Some(Subject::Device(device)) => ("device", device.index.clone(), device.name.clone()),
+        Some(Subject::Stream(stream)) => ("stream", device(stream.device), stream.name.clone()),
+        Some(Subject::Kernel(kernel)) => ("kernel", device(kernel.device), kernel.name.clone()),
+        Some(Subject::Range(range)) => ("range", String::new(), range.name.clone()),
+        _ => ("other", String::new(), String::new()),
+    }
+}

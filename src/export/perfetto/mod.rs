@@ -1,0 +1,259 @@
+//! Perfetto: a track of states for each thread, of operations for each stream, counters, and findings.
+
+mod schema;
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use super::{Sink, Source, describe};
+use crate::diagnose::Finding;
+use crate::model::{Activity, Id, Key, Mark, Metric, Nanos, Process, Rollup, Span, Stream, Thread, Unit};
+use crate::timeline::{Account, Window};
+use schema::*;
+
+/// The tracks of the recording that is being written.
+#[derive(Default)]
+struct Tracks {
+    root: u64,
+    groups: FxHashMap<Id, u64>,
+    processes: FxHashMap<u32, (u64, i32)>,
+    /// Each with its last value.
+    counters: FxHashMap<Key, (u64, Option<f64>)>,
+    /// Each with the state that it is in.
+    threads: BTreeMap<Id, (u64, Option<&'static str>)>,
+    /// Slices on one track must not overlap, so a stream may have several, each with the end of its last.
+    streams: FxHashMap<Id, Vec<(u64, Nanos)>>,
+    names: FxHashMap<Id, u64>,
+}
+
+pub struct Perfetto<W> {
+    out: W,
+    numbers: u64,
+    offset: Nanos,
+    tracks: Tracks,
+}
+
+impl<W: Write> Perfetto<W> {
+    pub fn new(out: W) -> Self {
+        Self { out, numbers: 0, offset: 0, tracks: Tracks::default() }
+    }
+
+    fn write(&mut self, packet: Packet) -> io::Result<()> {
+        self.out.write_all(&Trace { packet: Some(Packet { sequence: 1, ..packet }) }.encode_to_vec())
+    }
+
+    fn number(&mut self) -> u64 {
+        self.numbers += 1;
+        self.numbers
+    }
+
+    fn track(&mut self, track: Track) -> io::Result<u64> {
+        let (flags, uuid) = (if self.numbers == 0 { STATE_CLEARED } else { 0 }, self.number());
+        self.write(Packet { flags, track: Some(Track { uuid, ..track }), ..Packet::default() }).map(|()| uuid)
+    }
+
+    fn named_track(&mut self, parent: u64, name: String) -> io::Result<u64> {
+        self.track(Track { parent, name, ..Track::default() })
+    }
+
+    fn event(&mut self, at: Nanos, track: u64, kind: i32, event: Event) -> io::Result<()> {
+        let (timestamp, event) = (Some(at + self.offset), Some(Event { track, kind, ..event }));
+        self.write(Packet { timestamp, event, flags: NEEDS_STATE, ..Packet::default() })
+    }
+
+    fn slice(&mut self, span: Span, track: u64, event: Event) -> io::Result<()> {
+        self.event(span.start, track, SLICE_BEGIN, event)?;
+        self.event(span.end, track, SLICE_END, Event::default())
+    }
+
+    fn group(&mut self, source: &Source, id: Id) -> io::Result<u64> {
+        if let Some(&known) = self.tracks.groups.get(&id) {
+            return Ok(known);
+        }
+        let (kind, number, name) = describe(source.timeline, id);
+        let words: Vec<_> = [kind, &number, &name].into_iter().filter(|word| !word.is_empty()).collect();
+        let track = self.named_track(self.tracks.root, words.join(" "))?;
+        Ok(*self.tracks.groups.entry(id).or_insert(track))
+    }
+
+    /// Ids may repeat from host to host, so among many recordings they are numbered anew.
+    fn thread(&mut self, source: &Source, thread: Thread) -> io::Result<u64> {
+        let (prefix, fresh) = (source.label.map_or(String::new(), |label| format!("{label}: ")), self.number());
+        let number = |own: u32| if source.label.is_some() { fresh as i32 } else { own as i32 };
+        if !self.tracks.processes.contains_key(&thread.pid) {
+            let known = source.timeline.all::<Process>().into_iter().rfind(|(_, process)| process.pid == thread.pid);
+            let name = format!("{prefix}{}", known.map_or(thread.name.clone(), |(_, process)| process.name));
+            let track = self.track(Track {
+                process: Some(schema::Process { pid: number(thread.pid), name }),
+                ..Track::default()
+            })?;
+            self.tracks.processes.insert(thread.pid, (track, number(thread.pid)));
+        }
+        let (parent, pid) = self.tracks.processes[&thread.pid];
+        let thread = Some(schema::Thread { pid, tid: number(thread.tid).into(), name: thread.name });
+        self.track(Track { parent, thread, ..Track::default() })
+    }
+
+    fn enter(&mut self, thread: Id, state: Option<&'static str>, at: Nanos) -> io::Result<()> {
+        let Some((track, known)) = self.tracks.threads.get_mut(&thread).filter(|(_, known)| *known != state) else {
+            return Ok(());
+        };
+        let (track, was) = (*track, std::mem::replace(known, state));
+        was.map_or(Ok(()), |_| self.event(at, track, SLICE_END, Event::default()))?;
+        state.map_or(Ok(()), |name| {
+            self.event(at, track, SLICE_BEGIN, Event { name: name.to_owned(), ..Event::default() })
+        })
+    }
+
+    fn states(&mut self, source: &Source, window: &Window, keys: &[Key]) -> io::Result<()> {
+        for id in keys.iter().filter(|key| Account::counts(key.metric)).map(|key| key.subject) {
+            if let Some(thread) =
+                (!self.tracks.threads.contains_key(&id)).then(|| source.timeline.get::<Thread>(id)).flatten()
+            {
+                let track = self.thread(source, thread)?;
+                self.tracks.threads.insert(id, (track, None));
+            }
+        }
+        let is_here = |id: &Id| keys.binary_search_by_key(id, |key| key.subject).is_ok();
+        let threads: Vec<_> = self
+            .tracks
+            .threads
+            .iter()
+            .filter(|(id, (_, state))| state.is_some() || is_here(id))
+            .map(|(&id, _)| id)
+            .collect();
+        for id in threads {
+            for (column, account) in Account::columns(window, id).iter().enumerate() {
+                let foremost = account.states().filter(|&(_, time)| time > 0.0).max_by(|a, b| a.1.total_cmp(&b.1));
+                self.enter(id, foremost.map(|(name, _)| name), window.grid.time_of(column))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn counter(&mut self, source: &Source, window: &Window, key: Key) -> io::Result<()> {
+        let (name, unit) = key.metric.with_unit();
+        let (name, values) = match (key.metric.rollup(), key.metric.unit()) {
+            (Rollup::Level, _) => (name, window.values(key.subject, key.metric, |stat| Some(stat.mean()? / unit))),
+            (Rollup::Sum, own) => {
+                let rates = window.rates(key.subject, key.metric).into_iter();
+                let (name, scale) = if own == Unit::Nanoseconds {
+                    (format!("{}_percent", &name[..name.len() - 2]), 100.0)
+                } else {
+                    (format!("{name}_per_s"), 1e9 / unit)
+                };
+                (name, rates.map(|rate| Some(rate? * scale)).collect())
+            }
+        };
+        if !self.tracks.counters.contains_key(&key) {
+            let parent = self
+                .tracks
+                .threads
+                .get(&key.subject)
+                .map(|&(track, _)| track)
+                .map_or_else(|| self.group(source, key.subject), Ok)?;
+            let track = self.track(Track { parent, name, counter: Some(()), ..Track::default() })?;
+            self.tracks.counters.insert(key, (track, None));
+        }
+        let (track, mut last) = self.tracks.counters[&key];
+        for (column, value) in values
+            .into_iter()
+            .enumerate()
+            .filter_map(|(column, value)| Some((column, (value? * 100.0).round() / 100.0)))
+        {
+            if last.replace(value) != Some(value) {
+                self.event(
+                    window.grid.time_of(column),
+                    track,
+                    COUNTER,
+                    Event { value: Some(value), ..Event::default() },
+                )?;
+            }
+        }
+        self.tracks.counters.insert(key, (track, last));
+        Ok(())
+    }
+}
+
+impl<W: Write> Sink for Perfetto<W> {
+    fn begin(&mut self, source: &Source) -> io::Result<()> {
+        let root = self.named_track(0, source.label.unwrap_or("dropoff").to_owned())?;
+        (self.tracks, self.offset) = (Tracks { root, ..Tracks::default() }, source.offset);
+        Ok(())
+    }
+
+    fn samples(&mut self, source: &Source, window: &Window, keys: &[Key], _: Nanos) -> io::Result<()> {
+        self.states(source, window, keys)?;
+        let is_charted = |key: &Key| match describe(source.timeline, key.subject).0 {
+            "thread" => key.metric == Metric::Cpu,
+            "range" => key.metric == Metric::RangeTime,
+            kind => kind != "kernel" && kind != "stream",
+        };
+        // A counter that is left out of these columns has fallen to zero.
+        let silent = self
+            .tracks
+            .counters
+            .iter()
+            .filter(|(key, (_, last))| *last > Some(0.0) && keys.binary_search(key).is_err());
+        let mut charted: Vec<_> = keys.iter().copied().filter(is_charted).chain(silent.map(|(&key, _)| key)).collect();
+        charted.sort_unstable();
+        charted.into_iter().try_for_each(|key| self.counter(source, window, key))
+    }
+
+    fn operation(&mut self, source: &Source, Activity { stream, kernel, span }: Activity) -> io::Result<()> {
+        let mut lanes = self.tracks.streams.remove(&stream).unwrap_or_default();
+        if lanes.iter().all(|&(_, end)| end > span.start) {
+            let about = source.timeline.get::<Stream>(stream).unwrap_or_default();
+            let parent = self.group(source, about.device)?;
+            lanes.push((self.named_track(parent, about.name)?, 0));
+        }
+        let lane = lanes.iter().position(|&(_, end)| end <= span.start).unwrap_or(0);
+        lanes[lane].1 = span.end;
+        if !self.tracks.names.contains_key(&kernel) {
+            let name = Name { number: self.number(), text: describe(source.timeline, kernel).2 };
+            self.tracks.names.insert(kernel, name.number);
+            self.write(Packet {
+                interned: Some(Interned { names: vec![name] }),
+                flags: NEEDS_STATE,
+                ..Packet::default()
+            })?;
+        }
+        self.slice(span, lanes[lane].0, Event { interned_name: self.tracks.names[&kernel], ..Event::default() })?;
+        self.tracks.streams.insert(stream, lanes);
+        Ok(())
+    }
+
+    fn mark(&mut self, _: &Source, mark: &Mark) -> io::Result<()> {
+        self.event(mark.at, self.tracks.root, INSTANT, Event { name: mark.text.clone(), ..Event::default() })
+    }
+
+    fn end(&mut self, _: &Source, end: Nanos) -> io::Result<()> {
+        self.tracks
+            .threads
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .try_for_each(|id| self.enter(id, None, end))?;
+        self.offset = 0;
+        Ok(())
+    }
+
+    fn finding(&mut self, finding: &Finding) -> io::Result<()> {
+        let track = self.named_track(0, "findings".to_owned())?;
+        let texts = [
+            ("summary", finding.summary.clone()),
+            ("evidence", finding.evidence.join(" ")),
+            ("advice", finding.advice.to_owned()),
+        ];
+        let annotations = texts.map(|(name, text)| Annotation { name: name.to_owned(), text }).into();
+        self.slice(finding.span, track, Event { name: finding.cause.to_string(), annotations, ..Event::default() })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}

@@ -1,0 +1,100 @@
+//! A recording in a few columns: enough to hold one rank against the others.
+
+use rustc_hash::FxHashMap;
+
+use super::{Account, DeviceView, Grid, Timeline, Totals, worker_weights};
+use crate::model::{Id, Kernel, Metric, Nanos, WHOLE, Wait};
+
+const COLUMNS: usize = 64;
+/// A thread that is woken this often, for each second that it is alive, is polling and not sleeping.
+const POLLING_WAKEUPS: f64 = 300.0;
+/// A loop that yields its CPU spends at least this share of its time in the kernel, and gives way this
+/// often for each second that it runs. Time slices end some hundred times less often.
+const YIELDING: (f64, f64) = (0.2, 20_000.0);
+/// The library's own prefix for its collective kernels, which last until every rank has arrived.
+const COLLECTIVES: [&str; 2] = ["nccl", "rccl"];
+
+/// One column. Each figure is a share of the time.
+#[derive(Clone, Copy, Default)]
+pub struct Moment {
+    /// The workers' time by state, where threads were sampled.
+    pub account: Option<Account>,
+    pub cpus: Option<f64>,
+    /// Spent in ways in which a rank waits for the others.
+    pub waiting_for_peers: Option<f64>,
+}
+
+pub struct Digest {
+    pub grid: Grid,
+    pub moments: Vec<Moment>,
+    /// The waits are those of collective kernels, and not of threads.
+    pub is_by_collectives: bool,
+    /// Each with how busy it was in each column.
+    pub devices: Vec<(DeviceView, Vec<Option<f64>>)>,
+}
+
+impl Digest {
+    pub fn at(&self, time: Nanos) -> Option<&Moment> {
+        self.moments.get(self.grid.column_at(time)?)
+    }
+}
+
+impl Timeline {
+    /// The share of each column in which kernels ran: by their timings, or else as the driver says.
+    pub fn device_busy(&self, device: &DeviceView, grid: Grid) -> Vec<Option<f64>> {
+        match (device.device_id(), device.gpu_id()) {
+            (Some(id), _) => self.series_of(grid, &[id]).rates(id, Metric::KernelBusy),
+            (_, Some(id)) => {
+                self.series_of(grid, &[id]).values(id, Metric::Utilization, |stat| Some(stat.mean()? / WHOLE as f64))
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// `totals` are those of the whole recording.
+    pub fn digest(&self, totals: &Totals) -> Digest {
+        // Switches and system time are read about once a second.
+        let shortest = if self.job().mode.is_import() { 1 } else { 5 * self.job().interval };
+        let (grid, workers) = (Grid::over(self.span(), COLUMNS, shortest), worker_weights(&totals.threads()));
+        let is_collective = |kernel: &Kernel| {
+            COLLECTIVES.iter().any(|prefix| kernel.name.trim_start_matches("void ").starts_with(prefix))
+        };
+        let mut weights: FxHashMap<_, _> =
+            totals.each().filter(|(_, kernel)| is_collective(kernel)).map(|(id, _)| (id, 1.0)).collect();
+        let is_by_collectives = !weights.is_empty();
+        weights.extend(workers);
+        const ALL: Id = Id(u32::MAX);
+        let window = self.window(grid, |key| match key.subject {
+            Id::JOB | Id::MACHINE => Some((key, 1.0)),
+            subject => weights
+                .get(&subject)
+                .filter(|_| key.metric.as_duration_bucket().is_none())
+                .map(|&weight| (ALL.key(key.metric), weight)),
+        });
+        let whole = if totals.stat(Id::JOB, Metric::Cpu).sum().is_some() { Id::JOB } else { Id::MACHINE };
+        let moment = |(column, account): (usize, Account)| {
+            let (amount, covered) = (|metric| window.stat(ALL, metric, column).amount(), window.covered[column]);
+            let (alive, running) = (account.total(), account.running.max(1.0));
+            let is_yielding = amount(Metric::SystemCpu) / running >= YIELDING.0
+                && amount(Metric::Wakeups) / running * 1e9 >= YIELDING.1;
+            let polls = amount(Metric::Wakeups) / alive.max(1.0) * 1e9 >= POLLING_WAKEUPS;
+            let blocked =
+                [Wait::Lock, Wait::Network, Wait::Pipe, Wait::Unknown].into_iter().chain(polls.then_some(Wait::Timer));
+            let spinning = if is_yielding { account.running + account.runnable } else { 0.0 };
+            let by_threads =
+                (alive > 0.0).then(|| (blocked.map(|wait| account.wait(wait)).sum::<f64>() + spinning) / alive);
+            Moment {
+                account: (alive > 0.0).then(|| account.scaled(1.0 / alive)),
+                cpus: window.stat(whole, Metric::Cpu, column).sum().filter(|_| covered > 0.0).map(|cpu| cpu / covered),
+                waiting_for_peers: if is_by_collectives {
+                    (covered > 0.0).then(|| amount(Metric::DeviceTime) / covered)
+                } else {
+                    by_threads
+                },
+            }
+        };
+        let moments = Account::columns(&window, ALL).into_iter().enumerate().map(moment).collect();
+        let devices = self.devices().into_iter().map(|device| (self.device_busy(&device, grid), device));
+        Digest { grid, moments, is_by_collectives, devices: devices.map(|(busy, device)| (device, busy)).collect() }
+    }
+}

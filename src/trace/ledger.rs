@@ -1,0 +1,171 @@
+//! Turns events into a report: defines what they mention, and joins operations to their launches.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::{Event, Kind, Names};
+use crate::model::{Activity, Call, Completion, Device, Doing, Id, Kernel, Metric, Range, Report, Span, Stream, Work};
+
+/// Launches are remembered until twice this many have followed, which is more than any queue holds.
+const LAUNCHES_KEPT: usize = 1 << 15;
+const MOST_STREAMS: usize = 4096;
+const MOST_DEVICES: usize = 1024;
+/// A range whose name has one of these, in any case and with any separators, loads input.
+const INPUT_WORDS: [&str; 7] = ["dataload", "loaddata", "loadbatch", "nextbatch", "getbatch", "fetchbatch", "dataiter"];
+
+/// Bytes used and reserved.
+type Held = [u64; 2];
+
+#[derive(Default)]
+struct Memory {
+    by_process: BTreeMap<u32, Held>,
+    /// The most since the last report.
+    peak: Held,
+}
+
+impl Memory {
+    fn now(&self) -> Held {
+        [0, 1].map(|which| self.by_process.values().map(|held| held[which]).fold(0, u64::saturating_add))
+    }
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub names: Names,
+    pub report: Report,
+    devices: FxHashMap<u32, Id>,
+    streams: FxHashMap<(Id, u32, u32), Id>,
+    kernels: FxHashMap<(Id, u32, Work), Id>,
+    ranges: FxHashMap<u32, Doing>,
+    launches: [FxHashMap<(u32, u64), (u64, Span)>; 2],
+    /// The device on which each process last worked, to which its calls are counted.
+    last_device: FxHashMap<u32, Id>,
+    memory: BTreeMap<Id, Memory>,
+}
+
+impl Ledger {
+    /// Says what a device is, before any event names it.
+    pub fn describe(&mut self, number: u32, device: Device) {
+        self.devices.entry(number).or_insert_with(|| self.report.readings.introduce(device));
+    }
+
+    fn device(&mut self, number: u32) -> Option<Id> {
+        if !self.devices.contains_key(&number) && self.devices.len() < MOST_DEVICES {
+            self.describe(number, Device::traced(number.to_string(), None));
+        }
+        self.devices.get(&number).copied()
+    }
+
+    fn launch_of(&self, event: &Event) -> Option<(u64, Span)> {
+        self.launches.iter().find_map(|launches| launches.get(&(event.process, event.link))).copied()
+    }
+
+    /// Whether this is an operation whose launch has not been seen.
+    pub fn lacks_launch(&self, event: &Event) -> bool {
+        work_of(event).is_some() && self.launch_of(event).is_none()
+    }
+
+    pub fn add(&mut self, event: &Event) {
+        let (span, thread) =
+            (Span::new(event.start, event.end), u64::from(event.process) << 32 | u64::from(event.lane));
+        if matches!(event.kind, Kind::LAUNCH_CALL | Kind::COPY_CALL) && event.link > 0 {
+            if self.launches[0].len() == LAUNCHES_KEPT {
+                self.launches.swap(0, 1);
+                self.launches[0].clear();
+            }
+            // The runtime's call encloses the driver's.
+            let (_, call) = self.launches[0].entry((event.process, event.link)).or_insert((thread, span));
+            *call = call.hull(span);
+        }
+        let doing = match event.kind {
+            Kind::COPY_CALL => Doing::Copy,
+            Kind::SYNC_CALL => Doing::Sync,
+            Kind::ALLOCATION_CALL => Doing::Allocation,
+            Kind::LOADING_CALL => Doing::LoadingCode,
+            Kind::RANGE | Kind::OPERATOR => self.range(event.name),
+            Kind::MEMORY => return self.hold(event),
+            _ => return work_of(event).into_iter().for_each(|work| self.operation(event, work)),
+        };
+        let (readings, device) =
+            (&mut self.report.readings, self.last_device.get(&event.process).or(self.devices.values().min()));
+        match (doing, device) {
+            (Doing::Range { id, is_input }, _) if is_input || event.kind == Kind::RANGE => {
+                readings.add(id, Metric::Entries, 1);
+                self.report.ranges.push((id, span));
+            }
+            (Doing::Sync, Some(&device)) => {
+                readings.add(device, Metric::Syncs, 1);
+                readings.add(device, Metric::SyncTime, span.length());
+            }
+            (Doing::Allocation, Some(&device)) => readings.add(device, Metric::RawAllocations, 1),
+            _ => {}
+        }
+        self.report.calls.push(Call { thread, span, doing });
+    }
+
+    fn range(&mut self, name: u32) -> Doing {
+        *self.ranges.entry(name).or_insert_with(|| {
+            let name = self.names.text(name).to_owned();
+            let letters: String = name.to_lowercase().matches(char::is_alphabetic).collect();
+            let is_input = letters == "data" || INPUT_WORDS.iter().any(|word| letters.contains(word));
+            Doing::Range { id: self.report.readings.introduce(Range { name }), is_input }
+        })
+    }
+
+    fn operation(&mut self, event: &Event, work: Work) {
+        let Some(device) = self.device(event.device) else {
+            return self.report.readings.add(Id::JOB, Metric::LostEvents, 1);
+        };
+        let (launch, is_first_process) =
+            (self.launch_of(event), self.last_device.keys().all(|&pid| pid == event.process));
+        self.last_device.insert(event.process, device);
+        let (readings, own) = (&mut self.report.readings, (device, event.process, event.lane));
+        let is_extra = self.streams.len() >= MOST_STREAMS && !self.streams.contains_key(&own);
+        let stream = *self.streams.entry(if is_extra { (device, u32::MAX, 0) } else { own }).or_insert_with(|| {
+            let name = match () {
+                () if is_extra => "further streams".to_owned(),
+                () if is_first_process || event.process == 0 => format!("stream {}", event.lane),
+                () => format!("stream {} of {}", event.lane, event.process),
+            };
+            readings.introduce(Stream { device, name })
+        });
+        let kernel = *self.kernels.entry((device, event.name, work)).or_insert_with(|| {
+            readings.introduce(Kernel { device, name: self.names.text(event.name).to_owned(), work, warm_up: false })
+        });
+        let activity = Activity { stream, kernel, span: Span::new(event.start, event.end) };
+        self.report.completions.push(Completion { activity, launch, bytes: event.amount, tail_idle: 0.0 });
+    }
+
+    fn hold(&mut self, event: &Event) {
+        let Some(device) = self.device(event.device) else { return };
+        let memory = self.memory.entry(device).or_default();
+        memory.by_process.insert(event.process, [event.amount, event.link]);
+        let now = memory.now();
+        memory.peak = [0, 1].map(|which| memory.peak[which].max(now[which]));
+    }
+
+    /// A process has ended, and holds nothing more.
+    pub fn forget(&mut self, process: u32) {
+        self.last_device.remove(&process);
+        self.memory.values_mut().for_each(|memory| _ = memory.by_process.remove(&process));
+    }
+
+    /// Everything since the last call.
+    pub fn take(&mut self) -> Report {
+        for (&device, memory) in &mut self.memory {
+            let now = memory.now();
+            self.report.held.push((device, std::mem::replace(&mut memory.peak, now)));
+        }
+        std::mem::take(&mut self.report)
+    }
+}
+
+fn work_of(event: &Event) -> Option<Work> {
+    match event.kind {
+        Kind::KERNEL => Some(Work::Kernel),
+        Kind::COPY => Some(Work::Copy),
+        Kind::MEMSET => Some(Work::Memset),
+        _ => None,
+    }
+}

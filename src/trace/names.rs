@@ -1,0 +1,57 @@
+//! The names of kernels and ranges, each kept once.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::event::LONGEST_TEXT;
+
+/// Past this many, further names are counted together.
+const MOST_NAMES: usize = 100_000;
+const OTHERS: &str = "(further names)";
+
+#[derive(Default)]
+pub struct Names {
+    numbers: FxHashMap<Arc<str>, u32>,
+    texts: Vec<Arc<str>>,
+    demangled: FxHashMap<Box<str>, u32>,
+}
+
+impl Names {
+    pub fn number(&mut self, text: &str) -> u32 {
+        let text = &text[..text.floor_char_boundary(LONGEST_TEXT)];
+        match self.numbers.get(text) {
+            Some(&known) => known,
+            None if self.texts.len() >= MOST_NAMES && text != OTHERS => self.number(OTHERS),
+            None => {
+                let (text, number) = (Arc::<str>::from(text), self.texts.len() as u32);
+                self.texts.push(text.clone());
+                self.numbers.insert(text, number);
+                number
+            }
+        }
+    }
+
+    pub fn kernel(&mut self, name: &str) -> u32 {
+        if !name.starts_with("_Z") || name.len() > LONGEST_TEXT || self.texts.len() >= MOST_NAMES {
+            return self.demangled.get(name).copied().unwrap_or_else(|| self.number(name));
+        }
+        self.demangled.get(name).copied().unwrap_or_else(|| {
+            let number = self.number(&crate::model::text::demangled(name));
+            self.demangled.insert(name.into(), number);
+            number
+        })
+    }
+
+    /// Without the counters that make each instance differ, as in `step#12` and `aten::mm, seq = 7`.
+    pub fn range(&mut self, name: &str) -> u32 {
+        let stem = [", seq = ", ", op_id = "].iter().fold(name, |name, mark| name.split(mark).next().unwrap_or(name));
+        let bare = stem.trim_end_matches(|c: char| c.is_ascii_digit());
+        let is_counted = bare.len() < stem.len() && bare.len() > 1 && bare.ends_with(['#', ' ']);
+        self.number(if is_counted { &bare[..bare.len() - 1] } else { stem })
+    }
+
+    pub fn text(&self, number: u32) -> &str {
+        self.texts.get(number as usize).map_or("", |text| text)
+    }
+}

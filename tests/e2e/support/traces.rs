@@ -1,0 +1,62 @@
+//! Traces of the tests' own making, in the PyTorch profiler's format.
+
+use std::fmt::Write;
+
+/// Microseconds since 1970, where a double cannot hold three decimals.
+pub const START: u64 = 1_712_195_495_521_133;
+
+/// Training steps of 10 ms: 6 ms of loading, a copy, two kernels that overlap, and a collective of `collective` µs.
+/// Each event is on a line of its own, and the device's events come after all of the host's.
+pub fn training(steps: u64, rank: u32, collective: u64) -> String {
+    let (mut host, mut device) = (String::new(), String::new());
+    for step in 0..steps {
+        let (at, link) = (START + 10_000 * step, 10 * step + 1);
+        let event =
+            |out: &mut String, category: &str, name: &str, tid: u32, [start, length]: [u64; 2], arguments: String| {
+                let head = format!(r#""ph": "X", "cat": "{category}", "name": "{name}", "pid": 1, "tid": {tid}"#);
+                writeln!(out, r#"{{{head}, "ts": {}.125, "dur": {length}.001, "args": {{{arguments}}}}},"#, at + start)
+                    .unwrap();
+            };
+        event(&mut host, "user_annotation", "enumerate(DataLoader)#_Iter.__next__", 40, [0, 6000], String::new());
+        let work = [
+            ("gpu_memcpy", "Memcpy HtoD", 7, [6010, 90]),
+            ("kernel", "gemm", 7, [6100, 1000]),
+            ("kernel", "_Z4reluPf", 8, [6600, 1000]),
+            ("kernel", "ncclDevKernel_AllReduce", 9, [10_000 - collective, collective - 1]),
+        ];
+        for (link, (category, name, stream, times)) in (link..).zip(work) {
+            event(
+                &mut host,
+                "cuda_runtime",
+                "cudaLaunchKernel",
+                40,
+                [times[0] - 6, 4],
+                format!(r#""correlation": {link}"#),
+            );
+            event(
+                &mut device,
+                category,
+                name,
+                stream,
+                times,
+                format!(r#""device": 3, "stream": {stream}, "correlation": {link}"#),
+            );
+        }
+        let memory = format!(
+            r#""Device Type": 1, "Device Id": 3, "Total Allocated": {}, "Total Reserved": 4096"#,
+            1000 + step % 7
+        );
+        writeln!(host, r#"{{"ph": "i", "name": "[memory]", "ts": {at}, "args": {{{memory}}}}},"#).unwrap();
+    }
+    let about = format!(
+        r#""distributedInfo": {{"rank": {rank}, "world_size": 4}}, "deviceProperties": [{{"id": 3, "name": "Test GPU"}}]"#
+    );
+    format!(
+        "{{\"schemaVersion\": 1, \"traceEvents\": [\n{host}{device}{{\"ph\": \"M\", \"name\": \"x\", \"args\": {{}}}}\n], {about}}}"
+    )
+}
+
+pub fn gzipped(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut encoder, bytes).and_then(|()| encoder.finish()).unwrap()
+}
