@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::device::Backend;
 use crate::export::Format;
+use crate::model::{MILLISECOND, Nanos, nanos};
 
 /// Says when a job's CPU or GPU use dropped, and why. With no command, shows the whole machine.
 #[derive(Parser)]
@@ -17,6 +19,17 @@ pub struct Arguments {
     pub command: Option<Command>,
     #[command(flatten)]
     pub overview: Collecting,
+}
+
+impl Arguments {
+    /// Its options, if it is a command that collects on this machine.
+    pub fn collecting(&mut self) -> Option<&mut Collecting> {
+        match &mut self.command {
+            None => Some(&mut self.overview),
+            Some(Command::Run(Run { collecting, .. }) | Command::Watch(Watch { collecting, .. })) => Some(collecting),
+            Some(_) => None,
+        }
+    }
 }
 
 #[derive(Subcommand)]
@@ -33,6 +46,10 @@ pub enum Command {
     Compare(Compare),
     /// Write recordings out for Perfetto, a spreadsheet or a script
     Export(Export),
+    /// Collect on other hosts, and draw and record here
+    Ssh(Ssh),
+    #[command(hide = true)]
+    Agent(Agent),
     /// List the built-in profiles, or print one for copying
     Profiles { name: Option<String> },
     /// Say what can be measured here, and how to enable the rest
@@ -59,9 +76,41 @@ pub struct Collecting {
     /// Stop recording after this long, as in 30s or 2h
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub duration: Option<Duration>,
-    /// The time between samples, from 10ms to 1m
-    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = interval)]
-    pub interval: Duration,
+    /// The time between samples, from 10ms to 1m [default: 100ms]
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    pub interval: Option<Duration>,
+    /// Serve the live figures to Prometheus, on a port of loopback or at HOST:PORT
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "9747", value_parser = address)]
+    pub metrics: Option<SocketAddr>,
+    /// The summary is for the other end to print.
+    #[arg(skip)]
+    pub is_for_ssh: bool,
+}
+
+impl Collecting {
+    pub fn interval(&self) -> Nanos {
+        self.interval.map_or(100 * MILLISECOND, nanos)
+    }
+}
+
+#[derive(Args)]
+pub struct Ssh {
+    /// As for ssh itself, whose command line DROPOFF_SSH replaces
+    #[arg(required = true, value_name = "HOST")]
+    pub hosts: Vec<String>,
+    #[command(flatten)]
+    pub collecting: Collecting,
+    /// What to do there, such as `watch -- COMMAND` or `run PROFILE` [default: the overview]
+    #[arg(last = true)]
+    pub subcommand: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Agent {
+    #[arg(long)]
+    pub identity: bool,
+    #[arg(long)]
+    pub record: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -74,6 +123,9 @@ pub struct Run {
     /// Where kernels run
     #[arg(long, value_enum, default_value = "auto", ignore_case = true)]
     pub device: Backend,
+    /// Where the profile's text is, if it came over ssh.
+    #[arg(skip)]
+    pub file: Option<PathBuf>,
     #[command(flatten)]
     pub collecting: Collecting,
 }
@@ -194,6 +246,14 @@ fn moment(text: &str) -> Result<Duration, String> {
     let time = seconds
         .map_or_else(|| humantime::parse_duration(text).ok(), |seconds| Duration::try_from_secs_f64(seconds).ok());
     time.ok_or_else(|| "expected a time such as 90s, 250ms or 1:30".to_owned())
+}
+
+/// A port alone is on loopback.
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let port = text.trim_start_matches(':').parse().map(|port| (Ipv4Addr::LOCALHOST, port).into());
+    port.ok()
+        .or_else(|| text.to_socket_addrs().ok()?.next())
+        .ok_or_else(|| "expected a port, or an address such as 0.0.0.0:9747".to_owned())
 }
 
 fn interval(text: &str) -> Result<Duration, String> {

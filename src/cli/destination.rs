@@ -20,6 +20,36 @@ pub fn state_folder() -> anyhow::Result<PathBuf> {
     Ok(base.context("there is no home folder; name a file, or set XDG_STATE_HOME")?.join("dropoff"))
 }
 
+pub fn private_state_folder() -> anyhow::Result<PathBuf> {
+    let folder = state_folder()?;
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+    made.with_context(|| format!("cannot make the folder {}; choose another with -o", folder.display()))
+        .map(|()| folder)
+}
+
+/// A command's name, as part of a file's.
+pub fn plain(title: &str) -> String {
+    let name = Path::new(title.split(' ').next().unwrap_or_default()).file_stem().unwrap_or_default().to_string_lossy();
+    name.chars().filter(|&c| c.is_ascii_alphanumeric() || c == '-' || c == '_').take(40).collect()
+}
+
+pub fn new_name(stem: &str) -> String {
+    format!("{}-{stem}-{}.{EXTENSION}", jiff::Zoned::now().strftime("%Y%m%d-%H%M%S"), std::process::id())
+}
+
+/// Before the extension.
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.file_stem().unwrap_or_default().to_owned();
+    name.push(suffix);
+    path.with_file_name(name).with_added_extension(path.extension().unwrap_or_default())
+}
+
+pub fn filled_in(pattern: &Path, host: &str, rank: u32) -> PathBuf {
+    let fill = |text: &str| text.replace("{rank}", &rank.to_string()).replace("{host}", &host.replace('/', "_")).into();
+    pattern.to_str().map_or_else(|| pattern.to_owned(), fill)
+}
+
+/// It may be a folder of ranks or hosts.
 pub fn newest_recording() -> anyhow::Result<PathBuf> {
     let folder = state_folder()?;
     let paths = fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -46,37 +76,39 @@ pub struct Destination {
 impl Destination {
     /// With no `output`, makes a name from `title` in the state folder.
     pub fn claim(output: Option<&Path>, may_replace: bool, title: &str) -> anyhow::Result<Self> {
-        let path = match output {
-            Some(path) => path.to_str().map_or_else(
-                || path.to_owned(),
-                |path| {
-                    path.replace("{rank}", &launcher::rank().unwrap_or(0).to_string())
-                        .replace("{host}", &host_name().replace('/', "_"))
-                        .into()
-                },
-            ),
-            None => {
-                let name = Path::new(title.split(' ').next().unwrap_or_default())
-                    .file_stem()
-                    .unwrap_or_default()
-                    .to_string_lossy();
-                let name: String =
-                    name.chars().filter(|&c| c.is_ascii_alphanumeric() || c == '-' || c == '_').take(32).collect();
-                state_folder()?.join(format!(
-                    "{}-{name}-{}.{EXTENSION}",
-                    jiff::Zoned::now().strftime("%Y%m%d-%H%M%S"),
-                    std::process::id()
-                ))
-            }
+        let rank = launcher::rank().unwrap_or_default();
+        let is_one_of_many = rank.of > Some(1);
+        let pattern = match output {
+            // Ranks must not take each other's place.
+            Some(path) if is_one_of_many && !path.to_string_lossy().contains("{rank}") => with_suffix(path, "-{rank}"),
+            Some(path) => path.to_owned(),
+            None => match rank.job.filter(|_| is_one_of_many) {
+                Some(job) => {
+                    let step =
+                        std::env::var("SLURM_STEP_ID").map_or(String::new(), |step| format!("-{}", plain(&step)));
+                    let folder = format!("{}-{}{step}.{EXTENSION}", plain(title), plain(&job.replace('.', "-")));
+                    private_state_folder()?.join(folder).join(format!("{{rank}}-{}.{EXTENSION}", std::process::id()))
+                }
+                None => private_state_folder()?.join(new_name(&plain(title))),
+            },
         };
+        Self::at(filled_in(&pattern, &host_name(), rank.number), may_replace)
+    }
+
+    pub fn at(path: PathBuf, may_replace: bool) -> anyhow::Result<Self> {
         if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
-            let mode = if output.is_some() { 0o777 } else { 0o700 };
-            let made = fs::DirBuilder::new().recursive(true).mode(mode).create(folder);
-            made.with_context(|| format!("cannot make the folder {}; choose another with -o", folder.display()))?;
+            fs::create_dir_all(folder)
+                .with_context(|| format!("cannot make the folder {}; choose another with -o", folder.display()))?;
         }
         let mut made = Made::default();
         let tape = Arc::new(made.create(&path, may_replace, Tape::create)?);
         Ok(Self { path, tape, may_replace, made })
+    }
+
+    /// What is in a log that has not been kept.
+    pub fn log_so_far(&self) -> Option<String> {
+        let (made, _) = self.made.0.iter().find(|(_, wanted)| *wanted == log_beside(&self.path))?;
+        Some(String::from_utf8_lossy(&fs::read(made).ok()?).into_owned()).filter(|text| !text.is_empty())
     }
 
     pub fn create_log(&mut self) -> anyhow::Result<File> {

@@ -1,5 +1,6 @@
 //! Arguments, and the wiring of each command.
 
+mod agent;
 mod arguments;
 mod destination;
 mod doctor;
@@ -11,6 +12,7 @@ mod read;
 mod run;
 mod session;
 mod signals;
+mod ssh;
 mod tracing;
 mod watch;
 
@@ -29,8 +31,16 @@ use arguments::{Arguments, Command};
 struct UsageError(String);
 
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    let result = match arguments.command {
+    dispatch(Arguments::parse()).unwrap_or_else(|error| {
+        complain(&format!("{error:#}"));
+        ExitCode::from(if error.is::<UsageError>() || error.is::<profile::Error>() { 2 } else { 1 })
+    })
+}
+
+fn dispatch(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    match arguments.command {
+        Some(Command::Ssh(arguments)) => ssh::ssh(&arguments),
+        Some(Command::Agent(arguments)) => agent::agent(arguments),
         None => overview::show(&arguments.overview),
         Some(Command::Run(arguments)) => run::run(&arguments),
         Some(Command::Watch(arguments)) => watch::watch(&arguments),
@@ -41,11 +51,7 @@ pub fn main() -> ExitCode {
         Some(Command::Profiles { name }) => profiles(name.as_deref()),
         Some(Command::Doctor { traced_child: true, .. }) => tracing::traced_child(),
         Some(Command::Doctor { self_test, .. }) => doctor::doctor(self_test),
-    };
-    result.unwrap_or_else(|error| {
-        complain(&format!("{error:#}"));
-        ExitCode::from(if error.is::<UsageError>() || error.is::<profile::Error>() { 2 } else { 1 })
-    })
+    }
 }
 
 fn profiles(name: Option<&str>) -> anyhow::Result<ExitCode> {

@@ -6,30 +6,30 @@ use std::time::{Duration, Instant};
 
 use super::arguments::Collecting;
 use super::destination::Destination;
-use super::session::{Event, Session, closing_summary};
+use super::session::{Event, Session};
 use super::{job, watch};
-use crate::collect::Setup;
-use crate::model::{Clock, Mode, Outcome, nanos};
+use crate::model::{Clock, Mode, Outcome};
 use crate::record::{Tape, Writer};
 use crate::sample::{self, survey};
 use crate::ui::{Context, Request};
 
 /// With no screen, no file and no duration, a look this long is printed once.
-const GLANCE: Duration = Duration::from_millis(1500);
+pub const GLANCE: Duration = Duration::from_millis(1500);
 
 pub fn show(options: &Collecting) -> anyhow::Result<ExitCode> {
     sample::reserve_descriptors();
     let mut destination =
         options.output.as_deref().map(|path| Destination::claim(Some(path), options.force, "")).transpose()?;
-    destination.as_mut().map(Destination::keep).transpose()?;
     let has_screen = options.wants_dashboard();
-    let mut session = Session::start(has_screen)?;
+    let (metrics, mut session) = (options.metrics_server()?, Session::start(has_screen)?);
+    session.metrics = metrics;
+    destination.as_mut().map(Destination::keep).transpose()?;
     session.deadline = options
         .duration
-        .or((!has_screen && destination.is_none()).then_some(GLANCE))
+        .or((!has_screen && destination.is_none() && options.metrics.is_none()).then_some(GLANCE))
         .map(|duration| Instant::now() + duration);
     let tape = destination.as_ref().map_or_else(|| Arc::new(Tape::in_memory()), |destination| destination.tape.clone());
-    let setup = Setup::new(Mode::Overview, String::new(), None, nanos(options.interval), Clock::start(), tape.clone());
+    let setup = options.setup(Mode::Overview, String::new(), None, Clock::start(), tape.clone());
     let context = Context { is_local_overview: true, ..Context::default() };
     let collector = session.collect(setup, context.clone(), true)?;
 
@@ -68,7 +68,7 @@ pub fn show(options: &Collecting) -> anyhow::Result<ExitCode> {
     collector.finish(Outcome::default());
     session.close();
     let path = destination.as_ref().map(|destination| destination.path.as_path());
-    let summary = if has_screen && path.is_none() { String::new() } else { closing_summary(tape, path) };
+    let summary = if has_screen && path.is_none() { String::new() } else { options.closing_summary(tape, path) };
     // After a hang-up there is nobody to print for.
     Ok(super::print(&kept.into_iter().fold(summary, |text, line| format!("{text}{line}\n")))
         .unwrap_or(ExitCode::SUCCESS))

@@ -70,7 +70,7 @@ pub fn replay(inputs: Inputs) -> anyhow::Result<ExitCode> {
         Box::new(dashboard(&paths[0], open(&paths[0], columns)?))
     } else {
         let first = with_progress(&paths, columns, |options| Fleet::read(&paths, options, |_, _, _| ()))?;
-        Box::new(fleet_board(Follower::start(paths, inputs.columns.clone(), first)?, inputs.columns))
+        Box::new(fleet_board(Follower::start(move || paths.clone(), inputs.columns.clone(), first)?, inputs.columns))
     };
     let mut session = Session::start(true)?;
     session.screen.as_ref().context("there is no screen")?.show(board, None);

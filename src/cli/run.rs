@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::arguments::Run;
 use super::destination::Destination;
-use super::session::{Event, Session, closing_summary};
-use crate::collect::Setup;
-use crate::model::{Clock, Mode, Outcome, nanos};
+use super::session::{Event, Session};
+use crate::model::{Clock, Mode, Outcome};
 use crate::sample::{self, Target};
 use crate::ui::Context;
 use crate::workload::profile::Profile;
@@ -19,29 +18,43 @@ const FIRST_FRAME_PATIENCE: Duration = Duration::from_millis(30);
 const STOPPING_PATIENCE: Duration = Duration::from_millis(1500);
 
 pub fn run(arguments: &Run) -> anyhow::Result<ExitCode> {
-    let (options, profile) = (&arguments.collecting, Profile::find(&arguments.profile)?);
+    let options = &arguments.collecting;
+    let sent = arguments.file.as_ref().map(std::fs::read_to_string).transpose()?;
+    let profile = sent.map_or_else(
+        || Profile::find(&arguments.profile),
+        |text| Ok(Profile { name: arguments.profile.clone(), text }),
+    )?;
+    let (rank, metrics) = (super::launcher::rank().unwrap_or_default(), options.metrics_server()?);
+    let find = move |backend, wanted| crate::device::find(backend, wanted, rank.local.unwrap_or(0) as usize);
     let (title, settings, backend) = (profile.name.clone(), arguments.settings.clone(), arguments.device);
     sample::reserve_descriptors();
     let (sender, preparation) = crossbeam_channel::bounded(1);
     std::thread::Builder::new()
         .name("dropoff-devices".to_owned())
-        .spawn(move || drop(sender.send(prepare(&profile, &settings, backend, crate::device::find))))?;
+        .spawn(move || drop(sender.send(prepare(&profile, &settings, backend, find))))?;
     let patience = if options.wants_dashboard() { FIRST_FRAME_PATIENCE } else { Duration::MAX };
     let prepared = preparation.recv_timeout(patience).ok().transpose()?;
 
     let mut destination = Destination::claim(options.output.as_deref(), options.force, &title)?;
     let mut session = Session::start(options.wants_dashboard())?;
-    let (clock, interval, stop) = (Clock::start(), nanos(options.interval), Stop::default());
+    session.metrics = metrics;
+    let (clock, interval, stop) = (Clock::start(), options.interval(), Stop::default());
     let target = Some(Target { pids: vec![std::process::id()], is_child: false });
     let collector = session.collect(
-        Setup::new(Mode::Run, title, target, interval, clock, destination.tape.clone()),
+        options.setup(Mode::Run, title, target, clock, destination.tape.clone()),
         Context::default(),
         true,
     )?;
     session.deadline = options.duration.map(|duration| Instant::now() + duration);
 
     let (runner, tell) = (
-        Runner { reports: collector.work.clone(), stop: stop.clone(), clock, linger: interval * 3 / 2 },
+        Runner {
+            reports: collector.work.clone(),
+            stop: stop.clone(),
+            clock,
+            linger: interval * 3 / 2,
+            is_one_of_many: rank.of > Some(1),
+        },
         session.teller(),
     );
     std::thread::Builder::new().name("dropoff-runner".to_owned()).spawn(move || {
@@ -73,7 +86,7 @@ pub fn run(arguments: &Run) -> anyhow::Result<ExitCode> {
         session.linger();
     }
     session.close();
-    let printed = super::print(&closing_summary(destination.tape.clone(), Some(&destination.path)));
+    let printed = super::print(&options.closing_summary(destination.tape.clone(), Some(&destination.path)));
     failures.iter().for_each(|failure| super::complain(failure));
     match failures.is_empty() && destination.tape.failure().is_none() {
         true if has_hung_up => Ok(ExitCode::SUCCESS),

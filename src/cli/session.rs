@@ -2,20 +2,24 @@
 //! line, and the summary at the end.
 
 use std::io::{IsTerminal, Write};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Context as _;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
 use super::arguments::Collecting;
 use super::signals::{Role, Signal, Signals};
 use super::{complain, launcher};
 use crate::collect::{Collector, Paused, Setup};
+use crate::metrics::Server;
 use crate::model::units::clock;
-use crate::model::{Id, Metric, SECOND, Span};
+use crate::model::{Clock, Id, Metric, Mode, Rank, SECOND, Span};
 use crate::record::Tape;
 use crate::report::Summary;
+use crate::sample::Target;
 use crate::timeline::Timeline;
 use crate::ui::{Context, Dashboard, Request, Screen, Theme};
 
@@ -32,6 +36,8 @@ pub enum Event {
     JobEnded,
     /// A launched command has ended.
     Exited(std::process::ExitStatus),
+    /// From the host with this index.
+    Remote(usize, crate::remote::News),
     /// A profile was accepted, and its workers are starting.
     Started,
     /// A profile's workers have ended: with a message for each that failed, or because it was refused.
@@ -46,6 +52,43 @@ impl Collecting {
     pub fn wants_dashboard(&self) -> bool {
         !self.headless && is_interactive() && launcher::rank().is_none()
     }
+
+    /// The ranks of a node take consecutive ports.
+    pub fn metrics_server(&self) -> anyhow::Result<Option<Server>> {
+        let bind = |mut address: SocketAddr| {
+            address.set_port(
+                address.port().saturating_add(launcher::rank().and_then(|rank| rank.local).unwrap_or(0) as u16),
+            );
+            Server::bind(address)
+                .with_context(|| format!("cannot serve metrics at {address}; give --metrics another port"))
+        };
+        self.metrics.map(bind).transpose()
+    }
+
+    pub fn setup(&self, mode: Mode, title: String, target: Option<Target>, clock: Clock, tape: Arc<Tape>) -> Setup {
+        let rank = launcher::rank().filter(|_| mode != Mode::Overview);
+        Setup { mode, title, target, interval: self.interval(), clock, tape, rank, tracer: None, notes: Vec::new() }
+    }
+
+    pub fn closing_summary(&self, tape: Arc<Tape>, path: Option<&Path>) -> String {
+        // Many ranks would all print theirs at once.
+        match launcher::rank().filter(|rank| rank.of > Some(1)) {
+            _ if self.is_for_ssh => String::new(),
+            Some(Rank { number: 0, .. }) => {
+                let folder = path
+                    .and_then(Path::parent)
+                    .filter(|folder| !folder.as_os_str().is_empty())
+                    .unwrap_or(Path::new("."));
+                format!(
+                    "Rank 0 of {}\n`dropoff report {}` reads all ranks as one.\n",
+                    closing_summary(tape, path),
+                    folder.display()
+                )
+            }
+            Some(_) => String::new(),
+            None => closing_summary(tape, path),
+        }
+    }
 }
 
 pub struct Session {
@@ -53,6 +96,7 @@ pub struct Session {
     events: Receiver<Event>,
     pub screen: Option<Screen>,
     pub deadline: Option<Instant>,
+    pub metrics: Option<Server>,
     /// The recording that is being made, until its failure has been told.
     tape: Option<Arc<Tape>>,
     progress: Option<Timeline>,
@@ -65,13 +109,24 @@ impl Session {
 
     pub fn new(signals: Signals, with_screen: bool) -> anyhow::Result<Self> {
         let (sender, events) = unbounded();
-        let mut session = Self { sender, events, screen: None, deadline: None, tape: None, progress: None };
-        let (on_signal, on_key) = (session.teller(), session.teller());
+        let mut session =
+            Self { sender, events, screen: None, deadline: None, metrics: None, tape: None, progress: None };
+        let on_signal = session.teller();
         signals.deliver(move |signal| on_signal(Event::Signal(signal)))?;
-        session.screen = with_screen
-            .then(|| Screen::open(move |request| on_key(request.map_or(Event::HangUp, Event::Request))))
-            .transpose()?;
+        if with_screen {
+            session.open_screen()?;
+        }
         Ok(session)
+    }
+
+    pub fn open_screen(&mut self) -> std::io::Result<()> {
+        let on_key = self.teller();
+        self.screen = Some(Screen::open(move |request| on_key(request.map_or(Event::HangUp, Event::Request)))?);
+        Ok(())
+    }
+
+    pub fn serve_metrics(&self) -> std::io::Result<()> {
+        self.metrics.iter().try_for_each(Server::start)
     }
 
     /// A way for another thread to send events, which does nothing once the session is over.
@@ -84,6 +139,11 @@ impl Session {
     pub fn collect(&mut self, setup: Setup, context: Context, may_print: bool) -> anyhow::Result<Collector> {
         let tape = setup.tape.clone();
         let collector = self.resume(Paused::new(setup))?;
+        // A process that is watched from the overview is not what was asked to be served.
+        if let Some(server) = self.metrics.as_ref().filter(|_| self.tape.is_none()) {
+            server.follow("", tape.clone());
+            server.start()?;
+        }
         self.progress = (may_print && self.screen.is_none() && std::io::stderr().is_terminal())
             .then(|| Timeline::new(tape.clone()));
         self.show(tape, context, &collector);

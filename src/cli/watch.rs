@@ -12,7 +12,7 @@ use super::session::{Event, Session, closing_summary};
 use super::signals::{Role, Signal, Signals};
 use super::{complain, job, tracing};
 use crate::collect::{Collector, Setup};
-use crate::model::{Clock, Mode, Outcome, nanos};
+use crate::model::{Clock, Mode, Outcome};
 use crate::sample::{self, Target, masked_command, survey};
 use crate::trace::cupti::Tracer;
 use crate::ui::{Context, Request};
@@ -26,13 +26,14 @@ pub fn watch(arguments: &Watch) -> anyhow::Result<ExitCode> {
     let (pid, title) = survey::identify(pid).map_err(anyhow::Error::msg)?;
     sample::reserve_descriptors();
     let destination = Destination::claim(options.output.as_deref(), options.force, &title)?;
-    let mut session = Session::start(options.wants_dashboard())?;
+    let (metrics, mut session) = (options.metrics_server()?, Session::start(options.wants_dashboard())?);
+    session.metrics = metrics;
     session.deadline = options.duration.map(|duration| Instant::now() + duration);
     let (destination, _) = attach(&mut session, pid, title, destination, options)?;
     session.close();
     // After a hang-up there is nobody to print for.
-    let printed =
-        super::print(&closing_summary(destination.tape.clone(), Some(&destination.path))).unwrap_or(ExitCode::SUCCESS);
+    let printed = super::print(&options.closing_summary(destination.tape.clone(), Some(&destination.path)))
+        .unwrap_or(ExitCode::SUCCESS);
     Ok(if destination.tape.failure().is_some() { ExitCode::FAILURE } else { printed })
 }
 
@@ -46,8 +47,7 @@ pub fn attach(
 ) -> anyhow::Result<(Destination, bool)> {
     destination.keep()?;
     let target = Some(Target { pids: vec![pid], is_child: false });
-    let setup =
-        Setup::new(Mode::Watch, title, target, nanos(options.interval), Clock::start(), destination.tape.clone());
+    let setup = options.setup(Mode::Watch, title, target, Clock::start(), destination.tape.clone());
     let collector = session.collect(setup, Context::default(), true)?;
     let ending = record_until_end(session, collector);
     Ok((destination, matches!(ending, Event::Request(_) | Event::JobEnded)))
@@ -72,7 +72,7 @@ fn launch(arguments: &Watch) -> anyhow::Result<ExitCode> {
     let signals = Signals::catch(if has_screen { Role::Screen } else { Role::StandIn })?;
     let mut destination = Destination::claim(options.output.as_deref(), options.force, &title)?;
     let log = has_screen.then(|| destination.create_log()).transpose()?;
-    let clock = Clock::start();
+    let (metrics, clock) = (options.metrics_server()?, Clock::start());
     let traced = |tracer: Tracer| tracer.environment(arguments.torch_memory).map(|environment| (tracer, environment));
     let tracing =
         (arguments.kernels || arguments.torch_memory).then(|| tracing::tracer(clock).and_then(traced)).transpose();
@@ -101,11 +101,12 @@ fn launch(arguments: &Watch) -> anyhow::Result<ExitCode> {
         }
         sample::reserve_descriptors();
         let mut session = Session::new(signals, has_screen)?;
+        session.metrics = metrics;
         let target = Some(Target { pids: vec![pid], is_child: true });
         let setup = Setup {
             tracer,
             notes: refusal.into_iter().collect(),
-            ..Setup::new(Mode::Watch, title, target, nanos(options.interval), clock, destination.tape.clone())
+            ..options.setup(Mode::Watch, title, target, clock, destination.tape.clone())
         };
         let context =
             Context { log: has_screen.then(|| log_beside(&destination.path)), owns_job: true, ..Context::default() };
@@ -153,7 +154,7 @@ fn headless(mut session: Session, collector: Collector, destination: &Destinatio
     };
     collector.into_iter().for_each(|collector| collector.finish(ended(status)));
     session.close();
-    if std::io::stderr().is_terminal() {
+    if std::io::stderr().is_terminal() && super::launcher::rank().is_none_or(|rank| rank.of <= Some(1)) {
         let _ = write!(std::io::stderr(), "\n{}", closing_summary(destination.tape.clone(), Some(&destination.path)));
     }
     job::exit_like(status)
@@ -227,7 +228,10 @@ fn leave_running(
     session.close();
     let failed = || format!("the job goes on as process {pid}, but its recording cannot");
     let mut paused = collector.pause().with_context(failed)?;
-    if !job::fork_into_background().with_context(failed)? {
+    let metrics = session.metrics.take();
+    let (held, is_copy) = (metrics.as_ref().map(|server| server.hold()), job::fork_into_background());
+    drop(held);
+    if !is_copy.with_context(failed)? {
         // What it holds, such as the tracer's folder, is the copy's now.
         std::mem::forget(paused);
         let path = destination.path.display();
@@ -240,7 +244,8 @@ fn leave_running(
     // Its threads did not come along.
     std::mem::forget(session);
     let mut session = Session::start(false)?;
-    session.deadline = deadline;
+    (session.deadline, session.metrics) = (deadline, metrics);
+    session.serve_metrics()?;
     let collector = session.resume(paused)?;
     record_until_end(&mut session, collector);
     Ok(ExitCode::SUCCESS)

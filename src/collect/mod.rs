@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use crate::model::{Batch, Clock, Id, Job, Mode, Nanos, Outcome};
+use crate::model::{Batch, Clock, Id, Job, Mode, Nanos, Outcome, Rank};
 use crate::record::Tape;
 use crate::sample::gpu::GpuSampler;
 use crate::sample::{Members, Roots, Sampler, Target};
@@ -29,22 +29,9 @@ pub struct Setup {
     pub interval: Nanos,
     pub clock: Clock,
     pub tape: Arc<Tape>,
+    pub rank: Option<Rank>,
     pub tracer: Option<Tracer>,
     pub notes: Vec<String>,
-}
-
-impl Setup {
-    /// With nothing traced.
-    pub fn new(
-        mode: Mode,
-        title: String,
-        target: Option<Target>,
-        interval: Nanos,
-        clock: Clock,
-        tape: Arc<Tape>,
-    ) -> Self {
-        Self { mode, title, target, interval, clock, tape, tracer: None, notes: Vec::new() }
-    }
 }
 
 /// All that a recording needs to go on, with no thread running.
@@ -77,16 +64,27 @@ pub struct Collector {
 }
 
 impl Paused {
-    pub fn new(Setup { mode, title, target, interval, clock, tape, tracer, notes }: Setup) -> Self {
+    pub fn new(Setup { mode, title, target, interval, clock, tape, rank, tracer, notes }: Setup) -> Self {
         let (mut first, members, (signal, written)) = (Batch::default(), Members::default(), bounded(1));
+        // The first rank on a node samples it for all.
+        let samples_node = rank.as_ref().is_none_or(|rank| rank.local.unwrap_or(0) == 0);
         let started_unix_ns = jiff::Timestamp::now().as_nanosecond() as i64 - clock.now() as i64;
         let recorder_version = env!("CARGO_PKG_VERSION").to_owned();
         first.define(
             Id::JOB,
-            Job { mode, title, started_unix_ns, interval, recorder_version, rank: None, clock_error: None },
+            Job {
+                mode,
+                title,
+                started_unix_ns,
+                interval,
+                recorder_version,
+                rank,
+                clock_error: crate::sample::clock_error(),
+            },
         );
         notes.into_iter().for_each(|note| first.note(note));
-        let sampler = Sampler::new(Roots::system(), target, members.clone(), clock, interval);
+        let mut sampler = Sampler::new(Roots::system(), target, members.clone(), clock, interval);
+        sampler.samples_node = samples_node;
         let recorder = Recorder::new(tape, clock, interval, first, signal);
         Self { clock, interval, sampler, gpus: GpuSampler::new(members.clone()), tracer, recorder, members, written }
     }
@@ -104,6 +102,7 @@ impl Paused {
             (bounded(BACKLOG), bounded(BACKLOG), bounded(BACKLOG));
         let pace = sources::Pace { clock, interval, stop };
         let (gpu_pace, inputs) = (pace.clone(), recorder::Inputs { samples, gpus: gpu_readings, reports, outcomes });
+        let samples_node = sampler.samples_node;
         let trace = |tracer| {
             let ((stop, stopped), work) = (bounded(1), work.clone());
             spawn("dropoff-trace", tracer, move |tracer| sources::kernels(tracer, &stopped, &work))
@@ -112,7 +111,11 @@ impl Paused {
         let tracing = tracer.map(trace).transpose()?;
         let states = (
             spawn("dropoff-sample", sampler, move |sampler| sources::threads(sampler, &pace, samples_in, on_job_end))?,
-            spawn("dropoff-nvml", gpus, move |gpus| sources::gpus(gpus, &gpu_pace, &gpus_in))?,
+            spawn("dropoff-nvml", gpus, move |gpus| {
+                if samples_node {
+                    sources::gpus(gpus, &gpu_pace, &gpus_in)
+                }
+            })?,
             spawn("dropoff-record", recorder, move |recorder| recorder.run(&inputs))?,
         );
         Ok(Collector { work, members, written, clock, interval, stop_sources, outcome, tracing, states })

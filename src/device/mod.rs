@@ -164,9 +164,11 @@ pub fn host_device() -> Arc<dyn Device> {
     Arc::new(host::Host::new())
 }
 
-/// Starts up to `wanted` devices, passing over those that cannot be used.
-pub fn find(backend: Backend, wanted: usize) -> Result<Found> {
-    let start = |all: Vec<Arc<dyn Device>>| {
+/// Starts up to `wanted` devices, passing over those that cannot be used. Each rank of a node starts with its own.
+pub fn find(backend: Backend, wanted: usize, local_rank: usize) -> Result<Found> {
+    let start = |mut all: Vec<Arc<dyn Device>>| {
+        let first = local_rank.saturating_mul(wanted) % all.len().max(1);
+        all.rotate_left(first);
         let mut refusal = None;
         let starts = |device: &Arc<dyn Device>| device.free_memory().map_err(|why| refusal = Some(why)).is_ok();
         let usable: Vec<_> = all.into_iter().filter(starts).take(wanted).collect();

@@ -80,6 +80,11 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// Whether it goes on up to the end of a recording.
+    pub fn holds_at(&self, end: u64) -> bool {
+        self.span.end + 2 * SECOND >= end
+    }
+
     /// Takes in a lesser finding of the same cause.
     pub(super) fn absorb(&mut self, other: Finding) {
         const ALSO: &str = "Also ";

@@ -12,6 +12,7 @@ mod ranks;
 mod rules;
 mod run;
 mod shift;
+mod siblings;
 mod thresholds;
 
 pub use finding::{Cause, Contrast, Culprit, Finding};

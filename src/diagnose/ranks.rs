@@ -1,7 +1,7 @@
 //! Many ranks of one job: the one that holds the others up, and their findings as one list.
 
 use super::finding::{Cause, Culprit, Finding, Reason, at};
-use super::thresholds::{RANK_APART, RANK_SPELL, STEADY};
+use super::thresholds::{MOSTLY, NEVER_WAITS, RANK_APART, RANK_SPELL, STEADY};
 use crate::model::statistics::median;
 use crate::model::units::{counted, percent};
 use crate::model::{Nanos, Span, Wait, seconds};
@@ -20,10 +20,21 @@ pub struct Participant<'a> {
     /// From the start of the first recording to the start of this one.
     pub offset: Nanos,
     pub digest: &'a Digest,
-    pub findings: &'a [Finding],
+    pub host: &'a str,
+    pub findings: &'a mut Vec<Finding>,
 }
 
 impl Participant<'_> {
+    /// `span` is on the common clock.
+    pub(super) fn mean(&self, span: Span, figure: impl Fn(&Moment) -> Option<f64>) -> f64 {
+        let shares = self.digest.grid.shares(self.own(span));
+        shares.map(|(column, share)| share * figure(&self.digest.moments[column]).unwrap_or(0.0)).sum()
+    }
+
+    fn own(&self, span: Span) -> Span {
+        Span::new(span.start.saturating_sub(self.offset), span.end.saturating_sub(self.offset))
+    }
+
     fn at(&self, time: Nanos) -> Option<&Moment> {
         self.digest.at(time.checked_sub(self.offset)?)
     }
@@ -69,6 +80,11 @@ fn apart(ranks: &[&Participant], grid: Grid, least: Nanos, figure: impl Fn(&Mome
         (own - usual >= RANK_APART && span.length() >= least).then_some(Apart { rank: index, span, own, usual })
     };
     let mut found: Vec<_> = ranks.iter().enumerate().filter_map(judge).collect();
+    // Ranks that share a CPU with the slow one seldom get to run, and so seldom show that they only poll.
+    let runnable = |apart: &Apart| ranks[apart.rank].mean(apart.span, |moment| Some(moment.account?.runnable));
+    if found.iter().any(|apart| runnable(apart) < MOSTLY) {
+        found.retain(|apart| runnable(apart) < NEVER_WAITS);
+    }
     let cost = |apart: &Apart| (apart.own - apart.usual) * apart.span.length() as f64;
     found.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
     let worst = found.first().map_or(0.0, cost);
@@ -86,8 +102,10 @@ fn held_up(moment: &Moment) -> Option<f64> {
 }
 
 fn own_cause(rank: &Participant, span: Span) -> String {
-    let own = Span::new(span.start.saturating_sub(rank.offset), span.end.saturating_sub(rank.offset));
-    if let Some(finding) = rank.findings.iter().find(|finding| finding.span.overlap(own) > own.length() / 3) {
+    let own = rank.own(span);
+    if let Some(finding) =
+        rank.findings.iter().find(|finding| finding.lost > 0.0 && finding.span.overlap(own) > own.length() / 3)
+    {
         return format!("On {} [{}]: {}", rank.label, finding.cause, finding.summary);
     }
     let mut account = Account::default();
@@ -155,7 +173,9 @@ fn straggler(ranks: &[&Participant]) -> Option<Finding> {
 }
 
 /// One finding for each cause, with the participant that it cost most. A straggler comes first, and then its own.
-pub fn across(all: &[Participant]) -> Vec<(Finding, Option<usize>)> {
+pub fn across(all: &mut [Participant]) -> Vec<(Finding, Option<usize>)> {
+    super::siblings::acquit(all);
+    let all = &*all;
     let ranks: Vec<_> = all.iter().filter(|participant| participant.is_rank).collect();
     let straggler = straggler(&ranks);
     let is_slow = |index: usize| {
@@ -185,9 +205,9 @@ pub fn across(all: &[Participant]) -> Vec<(Finding, Option<usize>)> {
             if others.len() > MOST_NAMED { format!(" and {} more", others.len() - MOST_NAMED) } else { String::new() };
         let named = &others[..others.len().min(MOST_NAMED)];
         finding.evidence.extend((!named.is_empty()).then(|| format!("Also on {}{more}.", named.join(", "))));
-        let overlaps = straggler
-            .as_ref()
-            .filter(|slow| !is_slow(index) && slow.span.overlap(finding.span) > finding.span.length() / 2);
+        let overlaps = straggler.as_ref().filter(|slow| {
+            finding.lost > 0.0 && !is_slow(index) && slow.span.overlap(finding.span) > finding.span.length() / 2
+        });
         finding.evidence.extend(overlaps.map(|_| "This may be no more than the wait for the slow rank.".to_owned()));
         (finding, Some(index))
     };

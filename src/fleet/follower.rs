@@ -20,20 +20,27 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn start(paths: Vec<PathBuf>, columns: Option<String>, first: Fleet<()>) -> std::io::Result<Self> {
+    /// `paths` gives the files and folders to look at, each time.
+    pub fn start(
+        paths: impl Fn() -> Vec<PathBuf> + Send + 'static,
+        columns: Option<String>,
+        first: Fleet<()>,
+    ) -> std::io::Result<Self> {
         let (fleet, (sender, newer)) = (Arc::new(first), bounded(1));
         let mut known = fleet.clone();
         let follow = move || {
             let (options, mut pause, mut sizes) =
                 (Options { columns: columns.as_deref(), ..Options::default() }, EVERY, HashMap::new());
             for round in 0.. {
-                let (began, inputs) = (Instant::now(), list(&paths).unwrap_or_default());
+                let (began, inputs) = (Instant::now(), list(&paths()).unwrap_or_default());
                 let now: HashMap<_, _> = inputs
                     .iter()
                     .map(|input| (input.path.clone(), input.path.metadata().map_or(0, |file| file.len())))
                     .collect();
                 let members: HashMap<_, _> = known.members.iter().map(|member| (&member.path, member)).collect();
-                let is_same = |input: &Input| round == 0 || sizes.get(&input.path) == now.get(&input.path);
+                let is_same = |input: &Input| {
+                    (round == 0 && !members.is_empty()) || sizes.get(&input.path) == now.get(&input.path)
+                };
                 let is_growing = |input: &Input| members.get(&input.path).is_some_and(|member| member.is_growing);
                 if inputs.iter().any(|input| !is_same(input) || is_growing(input)) {
                     let read =

@@ -146,17 +146,16 @@ impl<T> Fleet<T> {
         members.sort_by_key(|member| member.rank().unwrap_or(u32::MAX));
         let is_one_job = label(&mut members);
         let strays = align(&mut members);
-        let participant = |member| {
-            let Member { label, offset, digest, findings, job, .. }: &Member<T> = member;
-            Participant {
+        let participants =
+            members.iter_mut().map(|Member { label, offset, digest, findings, job, machine, .. }| Participant {
                 label: label.clone(),
                 is_rank: is_one_job && job.rank.is_some(),
                 offset: *offset,
+                host: &machine.host,
                 digest,
                 findings,
-            }
-        };
-        let findings = diagnose::across(&members.iter().map(participant).collect::<Vec<_>>());
+            });
+        let findings = diagnose::across(&mut participants.collect::<Vec<_>>());
         let present: BTreeSet<_> = members.iter().filter_map(Member::rank).collect();
         let expected = members
             .iter()

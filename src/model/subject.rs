@@ -289,6 +289,8 @@ pub struct Point {
     pub facts: Figures,
     /// Its workers start each trial together.
     pub is_in_step: bool,
+    /// How many ranks did the same in step with this one, itself included, or 0 with no MPI.
+    pub ranks: u32,
     pub span: Span,
     pub ending: Ending,
 }

@@ -167,6 +167,21 @@ impl Tape {
         self.frame_before(offset, self.end())
     }
 
+    /// The whole frame at `offset`, as it lies in the file.
+    pub fn frame_bytes(&self, offset: u64) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; (self.frame_at(offset)?.end() - offset) as usize];
+        self.file.as_ref()?.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+    }
+
+    /// Appends a frame from another host, if it is sound and is the one that comes next.
+    pub fn receive(&self, bytes: Vec<u8>) -> Option<()> {
+        let (offset, end) = (self.end(), self.end() + bytes.len() as u64);
+        let read =
+            |buffer: &mut [u8], at: u64| bytes.get((at - offset) as usize..).unwrap_or_default().read_exact(buffer);
+        let frame = Frame::read(offset, end, read).filter(|frame| frame.end() == end)?;
+        frame.block(|_, _, _| ()).map(|_| self.append(frame.node.level, bytes))
+    }
+
     fn frame_before(&self, offset: u64, end: u64) -> Option<Frame> {
         if let Some(written) = &self.written
             && let Some(bytes) = written.lock().in_memory.get(&offset)

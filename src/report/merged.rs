@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use super::summary::{Finding, Recording, Summary};
 use crate::fleet::{Fleet, Member};
 use crate::model::seconds;
-use crate::model::statistics::median;
 
 fn sum<T: std::ops::Add<Output = T>>(a: Option<T>, b: Option<T>) -> Option<T> {
     a.into_iter().chain(b).reduce(|a, b| a + b)
@@ -13,7 +12,7 @@ fn sum<T: std::ops::Add<Output = T>>(a: Option<T>, b: Option<T>) -> Option<T> {
 
 fn recording(member: &Member<Summary>) -> Recording {
     let waits: Vec<_> = member.digest.moments.iter().filter_map(|moment| moment.waiting_for_peers).collect();
-    let summary = &member.extra;
+    let (summary, last) = (&member.extra, member.extra.results.points.last());
     Recording {
         file: member.path.display().to_string(),
         label: member.label.clone(),
@@ -26,7 +25,8 @@ fn recording(member: &Member<Summary>) -> Recording {
         cpu_s: summary.cpu_s,
         waiting_percent: (!waits.is_empty())
             .then(|| (100.0 * waits.iter().sum::<f64>() / waits.len() as f64).min(100.0)),
-        trial_s: median(summary.points.iter().map(|point| point.elapsed_s).collect()),
+        trial_s: last.map(|point| point.time.median),
+        barrier_wait_s: last.and_then(|point| Some(point.get("barrier_wait_s")? / point.workers() as f64)),
         causes: member.findings.iter().map(|finding| finding.cause).collect(),
     }
 }

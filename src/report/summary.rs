@@ -71,7 +71,9 @@ pub struct Recording {
     pub exit_code: Option<i32>,
     pub cpu_s: Option<f64>,
     pub waiting_percent: Option<f64>,
+    /// Of a profile's last point.
     pub trial_s: Option<f64>,
+    pub barrier_wait_s: Option<f64>,
     pub causes: Vec<Cause>,
 }
 

@@ -120,13 +120,15 @@ impl Summary {
                 time(one.duration_s),
                 one.cpu_s.map_or(String::new(), time),
                 waiting.map_or(String::new(), |share| percent(share / 100.0)),
+                one.trial_s.map_or(String::new(), time),
+                one.barrier_wait_s.map_or(String::new(), time),
                 one.causes.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
             ]
         });
         write!(
             out,
             "\nRecordings\n{}",
-            table(&["<name", "<host", "starts", "lasts", "CPU", "waits", "<findings"], rows)
+            table(&["<name", "<host", "starts", "lasts", "CPU", "waits", "a trial", "at barriers", "<findings"], rows)
         )?;
         more(out, all.len(), 2 * ROWS)
     }

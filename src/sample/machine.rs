@@ -37,6 +37,14 @@ impl MachineSampler {
         Self { roots, system: System::new().ok(), table, buffer: vec![0; 4096], read_at: 0, cores, online, slow }
     }
 
+    /// Only its name, and which CPUs it has.
+    pub fn identify(&mut self, tick: Tick, out: &mut Batch) {
+        if tick.number == 0 {
+            out.define(Id::MACHINE, Machine { host: host_name() });
+            self.read_cores(tick, &mut Batch::default());
+        }
+    }
+
     /// Returns the CPU time that all programs used since the cores were last read.
     pub fn sample(&mut self, tick: Tick, out: &mut Batch) -> Nanos {
         if tick.number == 0 {
@@ -120,6 +128,16 @@ impl MachineSampler {
             out.set(Id::MACHINE, metric, kilohertz.iter().sum::<u64>().checked_div(kilohertz.len() as u64 * 1000));
         }
     }
+}
+
+/// The most that the wall clock is off, if a time service keeps it.
+pub fn clock_error() -> Option<Nanos> {
+    // SAFETY: the record is plain numbers, and with no mode set the call only fills it in.
+    let (state, time) = unsafe {
+        let mut time: libc::timex = std::mem::zeroed();
+        (libc::adjtimex(&mut time), time)
+    };
+    (state >= 0 && state != libc::TIME_ERROR).then_some(time.maxerror as Nanos * 1000)
 }
 
 pub fn host_name() -> String {

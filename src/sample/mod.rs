@@ -21,7 +21,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 pub use job::Target;
-pub use machine::host_name;
+pub use machine::{clock_error, host_name};
 pub use procfs::{Roots, reserve_descriptors};
 pub use secrets::masked_command;
 
@@ -97,6 +97,8 @@ impl Sample {
 
 /// Everything but the GPUs, whose driver can hang and so has a sampler of its own.
 pub struct Sampler {
+    /// Otherwise only the job is sampled.
+    pub samples_node: bool,
     clock: Clock,
     longest_tick: Nanos,
     reached: Nanos,
@@ -111,6 +113,7 @@ impl Sampler {
     /// With no target, every process of the machine is listed instead.
     pub fn new(roots: Roots, target: Option<Target>, members: Members, clock: Clock, interval: Nanos) -> Self {
         Self {
+            samples_node: true,
             clock,
             longest_tick: longest_tick(interval),
             reached: 0,
@@ -138,9 +141,15 @@ impl Sampler {
         let tick = Tick { span, number: self.ticks, clock: self.clock, stride: self.governor.stride(now) };
         self.ticks += 1;
         let mut readings = Batch::default();
-        let machine_cpu = self.machine.sample(tick, &mut readings);
+        let machine_cpu = if self.samples_node {
+            self.machine.sample(tick, &mut readings)
+        } else {
+            (self.machine.identify(tick, &mut readings), 0).1
+        };
         let job_cpu = self.job.as_mut().map_or(0, |job| job.sample(tick, &self.machine.online, &mut readings));
-        self.others.sample(tick, machine_cpu as f64 - job_cpu as f64, self.job.as_mut(), &mut readings);
+        if self.samples_node {
+            self.others.sample(tick, machine_cpu as f64 - job_cpu as f64, self.job.as_mut(), &mut readings);
+        }
         if span.length() <= self.longest_tick {
             readings.add(Id::JOB, Metric::Samples, 1);
             readings.add(Id::JOB, Metric::Sampled, Reading::ALWAYS);

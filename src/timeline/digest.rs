@@ -3,24 +3,27 @@
 use rustc_hash::FxHashMap;
 
 use super::{Account, DeviceView, Grid, Timeline, Totals, worker_weights};
-use crate::model::{Id, Kernel, Metric, Nanos, WHOLE, Wait};
+use crate::model::{Id, Kernel, Metric, Nanos, SECOND, WHOLE, Wait};
 
 const COLUMNS: usize = 64;
 /// A thread that is woken this often, for each second that it is alive, is polling and not sleeping.
 const POLLING_WAKEUPS: f64 = 300.0;
 /// A loop that yields its CPU spends at least this share of its time in the kernel, and gives way this
-/// often for each second that it runs. Time slices end some hundred times less often.
-const YIELDING: (f64, f64) = (0.2, 20_000.0);
+/// often for each second that it runs. Time slices end several times less often.
+const YIELDING: (f64, f64) = (0.2, 2000.0);
 /// The library's own prefix for its collective kernels, which last until every rank has arrived.
 const COLLECTIVES: [&str; 2] = ["nccl", "rccl"];
 
-/// One column. Each figure is a share of the time.
+/// One column.
 #[derive(Clone, Copy, Default)]
 pub struct Moment {
-    /// The workers' time by state, where threads were sampled.
+    /// The shares of the workers' time by state, where threads were sampled.
     pub account: Option<Account>,
+    /// How many workers that is, and the CPUs that the job and the whole machine used.
+    pub workers: f64,
     pub cpus: Option<f64>,
-    /// Spent in ways in which a rank waits for the others.
+    pub machine_cpus: Option<f64>,
+    /// The share spent in ways in which a rank waits for the others.
     pub waiting_for_peers: Option<f64>,
 }
 
@@ -53,7 +56,6 @@ impl Timeline {
 
     /// `totals` are those of the whole recording.
     pub fn digest(&self, totals: &Totals) -> Digest {
-        // Switches and system time are read about once a second.
         let shortest = if self.job().mode.is_import() { 1 } else { 5 * self.job().interval };
         let (grid, workers) = (Grid::over(self.span(), COLUMNS, shortest), worker_weights(&totals.threads()));
         let is_collective = |kernel: &Kernel| {
@@ -75,7 +77,14 @@ impl Timeline {
         let moment = |(column, account): (usize, Account)| {
             let (amount, covered) = (|metric| window.stat(ALL, metric, column).amount(), window.covered[column]);
             let (alive, running) = (account.total(), account.running.max(1.0));
-            let is_yielding = amount(Metric::SystemCpu) / running >= YIELDING.0
+            // System time is read about once a second, and in whole ticks.
+            let reach = (SECOND / grid.step) as usize;
+            let nearby = |metric| {
+                (column.saturating_sub(reach)..=column + reach)
+                    .map(|near| window.stat(ALL, metric, near).amount())
+                    .sum::<f64>()
+            };
+            let is_yielding = nearby(Metric::SystemCpu) / nearby(Metric::Cpu).max(1.0) >= YIELDING.0
                 && amount(Metric::Wakeups) / running * 1e9 >= YIELDING.1;
             let polls = amount(Metric::Wakeups) / alive.max(1.0) * 1e9 >= POLLING_WAKEUPS;
             let blocked =
@@ -85,6 +94,8 @@ impl Timeline {
                 (alive > 0.0).then(|| (blocked.map(|wait| account.wait(wait)).sum::<f64>() + spinning) / alive);
             Moment {
                 account: (alive > 0.0).then(|| account.scaled(1.0 / alive)),
+                workers: alive / covered.max(1.0),
+                machine_cpus: window.stat(Id::MACHINE, Metric::Cpu, column).mean(),
                 cpus: window.stat(whole, Metric::Cpu, column).sum().filter(|_| covered > 0.0).map(|cpu| cpu / covered),
                 waiting_for_peers: if is_by_collectives {
                     (covered > 0.0).then(|| amount(Metric::DeviceTime) / covered)

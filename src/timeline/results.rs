@@ -138,10 +138,11 @@ impl PointResult {
     /// Work done in a second, by the first measure of it that there is.
     fn pace(&self) -> f64 {
         RATES.iter().rev().find_map(|rate| self.get(rate)).unwrap_or(self.workers() as f64 / self.time.median)
+            * f64::from(self.about.ranks.max(1))
     }
 
     fn resources(&self) -> f64 {
-        self.workers() as f64 * self.get("units").unwrap_or(1.0)
+        self.workers() as f64 * self.get("units").unwrap_or(1.0) * f64::from(self.about.ranks.max(1))
     }
 }
 

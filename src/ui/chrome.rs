@@ -75,7 +75,7 @@ pub fn header(view: &View, playhead: &Playhead, is_growing: bool, row: Rect, buf
 /// The costliest finding, among those that still hold if any does.
 pub fn verdict(view: &View, row: Rect, buffer: &mut Buffer) {
     let (end, row) = (view.timeline.end(), indent(row, 1));
-    let holds = |finding: &&Finding| finding.span.end + 2 * SECOND >= end;
+    let holds = |finding: &&Finding| finding.holds_at(end);
     let Some(finding) = view.opened_finding.or(view.findings.iter().find(holds)).or(view.findings.first()) else {
         let text = if end < 2 * SECOND && !view.job.mode.is_import() {
             "Too early to tell."

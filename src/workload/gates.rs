@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex};
 
+use super::ranks::Ranks;
 use crate::model::{Clock, Nanos};
 
 #[derive(Clone, Default)]
@@ -25,29 +26,42 @@ pub struct Barrier {
     state: Mutex<Waiting>,
     opened: Condvar,
     clock: Clock,
+    /// The other ranks, which it waits for too, and when they all began.
+    ranks: Option<(Arc<Ranks>, Nanos)>,
 }
 
 #[derive(Default)]
 struct Waiting {
     members: usize,
     arrived: usize,
+    vote: u64,
     openings: u64,
-    opened_at: Nanos,
+    /// The time and the highest vote of the last opening.
+    opened: (Nanos, u64),
 }
 
 impl Barrier {
-    pub fn new(members: usize, clock: Clock) -> Self {
-        Self { state: Mutex::new(Waiting { members, ..Waiting::default() }), opened: Condvar::new(), clock }
+    pub fn new(members: usize, clock: Clock, ranks: Option<(Arc<Ranks>, Nanos)>) -> Self {
+        Self { state: Mutex::new(Waiting { members, ..Waiting::default() }), opened: Condvar::new(), clock, ranks }
     }
 
     /// Returns when it opened, which is the same for all, so that all can decide alike.
     pub fn wait(&self) -> Nanos {
+        self.wait_with(0).0
+    }
+
+    /// The highest vote of all ranks, each of whose workers has the same.
+    pub fn agree(&self, vote: u64) -> u64 {
+        if self.ranks.is_some() { self.wait_with(vote).1 } else { vote }
+    }
+
+    fn wait_with(&self, vote: u64) -> (Nanos, u64) {
         let mut state = self.state.lock();
         let openings = state.openings;
-        state.arrived += 1;
+        (state.arrived, state.vote) = (state.arrived + 1, vote);
         self.open_if_full(&mut state);
         self.opened.wait_while(&mut state, |state| state.openings == openings);
-        state.opened_at
+        state.opened
     }
 
     pub fn leave(&self) {
@@ -58,12 +72,12 @@ impl Barrier {
 
     fn open_if_full(&self, state: &mut Waiting) {
         if state.arrived > 0 && state.arrived >= state.members {
-            *state = Waiting {
-                members: state.members,
-                arrived: 0,
-                openings: state.openings + 1,
-                opened_at: self.clock.now(),
+            let with_ranks = |(ranks, began): &(Arc<Ranks>, Nanos)| {
+                let (elapsed, vote) = ranks.barrier(self.clock.now() - began, state.vote);
+                (began + elapsed, vote)
             };
+            state.opened = self.ranks.as_ref().map_or((self.clock.now(), state.vote), with_ranks);
+            (state.arrived, state.openings) = (0, state.openings + 1);
             self.opened.notify_all();
         }
     }

@@ -7,6 +7,7 @@ mod gates;
 mod plan;
 mod preparing;
 pub mod profile;
+mod ranks;
 mod rounds;
 mod runner;
 mod tally;

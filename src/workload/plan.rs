@@ -12,6 +12,8 @@ pub struct Plan {
     pub warm_up: u32,
     /// A trial starts as soon as the last one has been queued, without waiting for the device.
     pub overlap_trials: bool,
+    /// Under MPI, its barriers span all ranks and its locks each node.
+    pub across_ranks: bool,
     pub pool_limit: PoolLimit,
     /// The most devices to spread the workers over.
     pub devices: usize,

@@ -36,11 +36,14 @@ impl Rounds {
             let spans = self.spans.lock();
             (spans[0].start, spans[..=round].iter().map(|span| span.length() as f64).collect::<Vec<_>>())
         };
-        match times.len() {
-            FEWEST_TO_SETTLE.. if Repeats::of(&times)?.noise() < NOISE_GOAL => Some(Ending::Settled),
-            FEWEST.. if now.saturating_sub(began) >= time_limit => Some(Ending::TimeLimit),
-            MOST.. => Some(Ending::Counted),
-            _ => None,
-        }
+        const ENDINGS: [Option<Ending>; 4] =
+            [None, Some(Ending::Settled), Some(Ending::TimeLimit), Some(Ending::Counted)];
+        let vote = match times.len() {
+            FEWEST_TO_SETTLE.. if Repeats::of(&times)?.noise() < NOISE_GOAL => 1,
+            FEWEST.. if now.saturating_sub(began) >= time_limit => 2,
+            MOST.. => 3,
+            _ => 0,
+        };
+        ENDINGS[self.barrier.agree(vote) as usize]
     }
 }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::gates::{Barrier, Stop};
 use super::plan::{Plan, PoolLimit, Trials};
+use super::ranks::Ranks;
 use super::rounds::Rounds;
 use super::tally::Tally;
 use super::worker::{Shared, Worker};
@@ -49,6 +51,8 @@ pub struct Runner {
     pub clock: Clock,
     /// How long a finished worker stays alive while others work, so that its last CPU time is sampled.
     pub linger: Nanos,
+    /// A launcher started other ranks too.
+    pub is_one_of_many: bool,
 }
 
 impl Runner {
@@ -64,11 +68,26 @@ impl Runner {
         let sites: Vec<_> = found.devices.into_iter().map(site).collect();
         // It fails only if the recording has already been closed.
         let _ = self.reports.send(first);
-        let run = |(index, plan): (usize, &Plan)| {
+        let is_joint = self.is_one_of_many && plans.iter().any(|plan| plan.across_ranks);
+        let ranks = match is_joint.then(|| Ranks::join(self.stop.clone())).transpose() {
+            Ok(ranks) => ranks.map(Arc::new),
+            Err(why) => return vec![why],
+        };
+        // Rank 0 runs each plan alone first, which is what the speed-up is measured against.
+        let counts = ranks.as_ref().map_or(vec![1], |ranks| vec![1, ranks.count]);
+        let is_own = |&(_, count): &(&Plan, u32)| count > 1 || ranks.as_ref().is_none_or(|ranks| ranks.number == 0);
+        let points: Vec<_> = plans.iter().cartesian_product(counts).filter(is_own).collect();
+        let mut failures = Vec::new();
+        for (index, &(plan, count)) in points.iter().enumerate() {
+            let together = ranks.clone().filter(|_| count > 1);
+            together.iter().for_each(|ranks| ranks.between_plans(self.stop.is_requested()));
+            if self.stop.is_requested() {
+                break;
+            }
             let (id, start) = (Id::fresh(), self.clock.now());
             let mut point = Point {
                 index: index as u32,
-                of: plans.len() as u32,
+                of: points.len() as u32,
                 parameters: plan.parameters.clone(),
                 against: plan.against.clone(),
                 plot: plan.plot.clone(),
@@ -76,18 +95,24 @@ impl Runner {
                 span: Span::new(start, start),
                 ..Point::default()
             };
+            if ranks.is_some() {
+                point.parameters.insert("ranks".to_owned(), count.into());
+                (point.against, point.ranks) = (Some("ranks".to_owned()), count);
+            }
             self.describe(id, &point, false);
-            let failures = self.run_plan(plan, &mut point, &sites[..sites.len().min(plan.devices)]);
+            failures = self.run_plan(
+                plan,
+                &mut point,
+                &sites[..sites.len().min(plan.devices)],
+                together.map(|ranks| (ranks, start)),
+            );
             self.describe(id, &point, true);
-            failures
-        };
-        plans
-            .iter()
-            .enumerate()
-            .take_while(|_| !self.stop.is_requested())
-            .map(run)
-            .find(|failures| !failures.is_empty())
-            .unwrap_or_default()
+            if !failures.is_empty() {
+                break;
+            }
+        }
+        ranks.inspect(|ranks| ranks.between_plans(!failures.is_empty() || self.stop.is_requested()));
+        failures
     }
 
     fn describe(&self, id: Id, point: &Point, is_over: bool) {
@@ -99,7 +124,13 @@ impl Runner {
         let _ = self.reports.send(report);
     }
 
-    fn run_plan(&self, plan: &Plan, point: &mut Point, sites: &[Arc<Site>]) -> Vec<String> {
+    fn run_plan(
+        &self,
+        plan: &Plan,
+        point: &mut Point,
+        sites: &[Arc<Site>],
+        ranks: Option<(Arc<Ranks>, Nanos)>,
+    ) -> Vec<String> {
         let mut next_site = sites.iter().cycle();
         let mut places = Vec::new();
         for (index, group) in plan.groups.iter().enumerate() {
@@ -120,18 +151,22 @@ impl Runner {
                     .min(share(PoolLimit::DEFAULT_SHARE)),
             });
         }
-        let (locks, rounds) =
-            ((0..=plan.locks).map(|_| Mutex::new(())).collect(), Rounds::new(Barrier::new(places.len(), self.clock)));
+        let (locks, rounds) = (
+            (0..=plan.locks).map(|_| Mutex::new(())).collect(),
+            Rounds::new(Barrier::new(places.len(), self.clock, ranks.clone())),
+        );
         let shared = Shared {
             plan,
             locks,
+            ranks: ranks.clone().map(|(ranks, _)| ranks),
             rounds,
             facts: Mutex::default(),
             ending: Mutex::default(),
             stop: &self.stop,
             clock: self.clock,
         };
-        let barriers: Vec<_> = plan.groups.iter().map(|group| Barrier::new(group.workers, self.clock)).collect();
+        let barriers: Vec<_> =
+            plan.groups.iter().map(|group| Barrier::new(group.workers, self.clock, ranks.clone())).collect();
         let (working, all_done) = crossbeam_channel::bounded::<()>(0);
         let failures: Vec<_> = std::thread::scope(|scope| {
             let start = |(index, number, site): (usize, usize, _)| {

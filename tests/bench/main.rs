@@ -4,12 +4,13 @@ mod baselines;
 mod kernels;
 mod long_recording;
 mod observing;
+mod remote;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../e2e/support/mod.rs"]
 mod support;
 mod traces;
 
-const PARTS: [(&str, fn()); 12] = [
+const PARTS: [(&str, fn()); 14] = [
     ("baselines", baselines::measure),
     ("first-frame", kernels::first_frame),
     ("kernel-cost", kernels::cost_of_recording),
@@ -22,6 +23,8 @@ const PARTS: [(&str, fn()); 12] = [
     ("long-recording", long_recording::measure),
     ("import", traces::import),
     ("tracing", traces::tracing),
+    ("ssh", remote::link),
+    ("ranks", remote::ranks),
 ];
 
 fn main() {

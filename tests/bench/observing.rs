@@ -69,7 +69,7 @@ fn compare(title: &str, watched: u32, commands: &[&str], rounds: usize) {
     );
 }
 
-fn pool(threads: u32, active: u32) -> Running {
+pub fn pool(threads: u32, active: u32) -> Running {
     Running::when_ready(
         Sandbox::new().command(program("pool")).args([threads, active, 9999].map(|number| number.to_string())),
     )

@@ -1,6 +1,7 @@
 //! Tests through the real binary, with real terminals, programs and files.
 
 mod account;
+mod clusters;
 mod dashboard;
 mod devices;
 mod diagnosis;
@@ -13,8 +14,10 @@ mod format;
 mod gpus;
 mod imports;
 mod job_first;
+mod metrics;
 mod profiles;
 mod recording;
+mod remote;
 mod screens;
 mod support;
 mod system;

@@ -144,6 +144,7 @@ fn plan(root: &Item, scope: &Scope, folder: &Path, swept: Option<String>, hardwa
         "time_limit",
         "warm_up",
         "overlap_trials",
+        "across_ranks",
         "pool_limit",
         "devices",
         "against",
@@ -190,6 +191,12 @@ fn plan(root: &Item, scope: &Scope, folder: &Path, swept: Option<String>, hardwa
         devices: top.optional("devices")?.map_or(Ok(MOST_WORKERS), |item| item.count(1..=MOST_WORKERS))? as usize,
         against: against.or(swept),
         plot: top.optional("plot")?.map(|item| item.text().map(str::to_owned)).transpose()?,
+        across_ranks: match top.optional("across_ranks")? {
+            Some(item) if groups.len() > 1 && item.clone().flag()? => {
+                return Err(item.fault("only a profile of one group can run across ranks"));
+            }
+            item => item.map_or(Ok(false), Item::flag)?,
+        },
         overlap_trials: top.optional("overlap_trials")?.map_or(Ok(false), Item::flag)?,
         pool_limit,
         groups,

@@ -23,6 +23,7 @@ pub struct Shared<'a> {
     pub plan: &'a Plan,
     /// The named locks, and one more for experiments.
     pub locks: Vec<Mutex<()>>,
+    pub ranks: Option<Arc<super::ranks::Ranks>>,
     pub rounds: Rounds,
     pub facts: Mutex<Figures>,
     pub ending: Mutex<Ending>,

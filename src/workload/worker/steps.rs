@@ -77,8 +77,14 @@ impl Worker<'_> {
                 }
             }
             Step::Lock(lock, ref steps) => {
-                let guard = self.waiting("lock_wait_s", |worker| worker.shared.locks[lock].lock());
-                let result = self.steps(steps);
+                let shared = self.shared;
+                let take = |_: &Self| {
+                    (shared.locks[lock].lock(), shared.ranks.as_ref().map(|ranks| ranks.lock(lock)).transpose())
+                };
+                let (guard, of_node) = self.waiting("lock_wait_s", take);
+                let result = of_node
+                    .map_err(|why| Error::Failed(format!("cannot take the node's lock: {why}")))
+                    .and_then(|_held| self.steps(steps));
                 // Handed to the longest waiter, so that workers take turns.
                 MutexGuard::unlock_fair(guard);
                 result?;

@@ -46,6 +46,10 @@ pub fn openmp_program() -> String {
     compile("cc", "tests/programs/stencil.c", "stencil", &["-fopenmp"])
 }
 
+pub fn mpi_program() -> String {
+    compile("mpicc.openmpi", "tests/programs/ranks.c", "ranks", &[])
+}
+
 pub fn rust_program() -> PathBuf {
     once("planted", "rust", |output| {
         let mut command = Command::new("rustc");

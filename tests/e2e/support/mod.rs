@@ -3,6 +3,8 @@
 pub mod build;
 #[allow(dead_code, reason = "the scoreboard uses the rest")]
 pub mod cases;
+pub mod cluster;
+pub mod hosts;
 pub mod pty;
 pub mod story;
 pub mod traces;

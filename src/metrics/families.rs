@@ -1,0 +1,166 @@
+//! A recording's figures under Prometheus's conventions: base units, and labels with a bounded number of values.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+
+use crate::diagnose;
+use crate::model::text::{brief, pool_of, shorten};
+use crate::model::{Id, Metric, Rollup, SECOND, Span, Unit, WHOLE};
+use crate::record::Tape;
+use crate::timeline::{Timeline, Totals};
+
+/// Names of thread pools, and of kernels, that get series of their own. They are the first ones seen, so that no counter falls.
+const MOST_NAMES: usize = 50;
+const OTHER: &str = "other";
+
+type Labels = Vec<(&'static str, String)>;
+
+pub struct Source {
+    tape: Arc<Tape>,
+    timeline: Timeline,
+    names: [BTreeSet<String>; 2],
+    /// Sums are worked out anew each time, and rounding must not read as a restart.
+    highest: HashMap<(String, Labels), f64>,
+}
+
+struct Family {
+    help: &'static str,
+    is_counter: bool,
+    series: BTreeMap<Labels, f64>,
+}
+
+#[derive(Default)]
+struct Families(BTreeMap<String, Family>);
+
+impl Families {
+    fn add(&mut self, name: &str, help: &'static str, labels: Labels, value: f64) {
+        let family = Family { help, is_counter: name.ends_with("_total"), series: BTreeMap::new() };
+        *self.0.entry(format!("dropoff_{name}")).or_insert(family).series.entry(labels).or_default() += value;
+    }
+
+    /// Every metric of one subject: a sum since the start, and a level over the last second.
+    fn add_subject(&mut self, kind: &str, id: Id, labels: &Labels, [all, now]: [&Totals; 2]) {
+        for (metric, stat) in all.of(id).filter(|(metric, _)| !metric.name().is_empty()) {
+            let (unit, size) = match metric.unit() {
+                Unit::Millionths if metric == Metric::Capacity || metric == Metric::Quota => ("_cpus", WHOLE as f64),
+                Unit::Millionths => ("_ratio", WHOLE as f64),
+                Unit::Nanoseconds => ("_seconds", 1e9),
+                Unit::Count => ("", 1.0),
+                Unit::Bytes => ("_bytes", 1.0),
+                Unit::Megahertz => ("_hertz", 1e-6),
+                Unit::Milliwatts => ("_watts", 1e3),
+                Unit::Celsius => ("_celsius", 1.0),
+            };
+            let name =
+                format!("{kind}_{}{unit}", metric.name().trim_start_matches(&format!("{kind}.")).replace('.', "_"));
+            match (metric.rollup(), now.mean(id, metric)) {
+                (Rollup::Sum, _) => {
+                    self.add(&format!("{name}_total"), metric.help(), labels.clone(), stat.amount() / size)
+                }
+                (Rollup::Level, Some(level)) => self.add(&name, metric.help(), labels.clone(), level / size),
+                (Rollup::Level, None) => {}
+            }
+        }
+    }
+}
+
+fn bounded(known: &mut BTreeSet<String>, name: &str) -> String {
+    let name = shorten(name, 100);
+    if known.len() < MOST_NAMES {
+        known.insert(name.clone());
+    }
+    if known.contains(&name) { name } else { OTHER.to_owned() }
+}
+
+impl Source {
+    pub fn new(tape: Arc<Tape>) -> Self {
+        Self { timeline: Timeline::new(tape.clone()), tape, names: Default::default(), highest: HashMap::new() }
+    }
+
+    pub fn is_of(&self, tape: &Arc<Tape>) -> bool {
+        Arc::ptr_eq(&self.tape, tape)
+    }
+
+    fn gather(&mut self, host: &str) -> Families {
+        self.timeline.refresh();
+        let (timeline, mut out) = (&self.timeline, Families::default());
+        let (all, now) = (
+            timeline.totals(timeline.span()),
+            timeline.totals(Span::ending(timeline.end(), SECOND.max(timeline.job().interval))),
+        );
+        let rank = timeline.job().rank.map(|rank| ("rank", rank.number.to_string()));
+        let own: Labels = if host.is_empty() { Vec::from_iter(rank) } else { vec![("host", host.to_owned())] };
+        let with = |more: &[(&'static str, &str)]| {
+            own.iter().cloned().chain(more.iter().map(|&(name, value)| (name, shorten(value, 100)))).collect::<Labels>()
+        };
+        out.add("recorded_seconds_total", "The length of the recording", own.clone(), timeline.end() as f64 / 1e9);
+        out.add_subject("job", Id::JOB, &own, [&all, &now]);
+        out.add_subject("machine", Id::MACHINE, &own, [&all, &now]);
+        for device in timeline.devices().iter().take(MOST_NAMES) {
+            let labels = with(&[("device", device.index())]);
+            device.device_id().inspect(|&id| out.add_subject("device", id, &labels, [&all, &now]));
+            device.gpu_id().inspect(|&id| out.add_subject("gpu", id, &labels, [&all, &now]));
+        }
+        let mut threads = all.threads();
+        threads.sort_by(|a, b| b.account.running.total_cmp(&a.account.running));
+        for thread in threads {
+            let pool = bounded(&mut self.names[0], pool_of(&thread.thread.name));
+            for (state, time) in thread.account.states().filter(|&(_, time)| time > 0.0) {
+                out.add(
+                    "thread_seconds_total",
+                    "Time of like-named threads, by state",
+                    with(&[("pool", &pool), ("state", state)]),
+                    time / 1e9,
+                );
+            }
+        }
+        for totals in all.kernels().iter().filter(|totals| !totals.kernel.warm_up) {
+            let labels = with(&[("kernel", &bounded(&mut self.names[1], &brief(&totals.kernel.name)))]);
+            out.add("kernel_launches_total", Metric::Launches.help(), labels.clone(), totals.count);
+            out.add("kernel_seconds_total", Metric::DeviceTime.help(), labels, totals.device_time / 1e9);
+        }
+        for finding in diagnose::findings(timeline) {
+            let (labels, holds) = (with(&[("cause", &finding.cause.to_string())]), finding.holds_at(timeline.end()));
+            out.add(
+                "finding_active",
+                "1 while a finding still holds, and 0 once it is over",
+                labels.clone(),
+                holds.into(),
+            );
+            out.add("finding_lost_seconds", "The time that a finding has cost", labels, finding.lost);
+        }
+        out
+    }
+}
+
+pub fn render(sources: &mut BTreeMap<String, Source>) -> prometheus::Result<String> {
+    let mut all = Families::default();
+    for (host, source) in sources {
+        for (name, mut family) in source.gather(host).0 {
+            for (labels, value) in family.series.iter_mut().filter(|_| family.is_counter) {
+                let highest = source.highest.entry((name.clone(), labels.clone())).or_default();
+                (*highest, *value) = (highest.max(*value), highest.max(*value));
+            }
+            let series = std::mem::take(&mut family.series);
+            all.0.entry(name).or_insert(family).series.extend(series);
+        }
+    }
+    let registry = Registry::new();
+    for (name, Family { help, is_counter, series }) in all.0 {
+        let names: Vec<_> = series.keys().take(1).flatten().map(|&(name, _)| name).collect();
+        let (counters, gauges) =
+            (CounterVec::new(Opts::new(&name, help), &names)?, GaugeVec::new(Opts::new(&name, help), &names)?);
+        for (labels, value) in &series {
+            let values: Vec<_> = labels.iter().map(|(_, value)| value).collect();
+            if is_counter {
+                counters.get_metric_with_label_values(&values)?.inc_by(*value)
+            } else {
+                gauges.get_metric_with_label_values(&values)?.set(*value)
+            }
+        }
+        registry.register(if is_counter { Box::new(counters) } else { Box::new(gauges) })?;
+    }
+    TextEncoder::new().encode_to_string(&registry.gather())
+}
