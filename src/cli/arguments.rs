@@ -60,6 +60,11 @@ pub enum Command {
         #[arg(long, hide = true)]
         traced_child: bool,
     },
+    /// Print the script that completes dropoff's commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
 }
 
 #[derive(Args, Clone)]
@@ -113,6 +118,23 @@ pub struct Agent {
     pub record: Option<PathBuf>,
 }
 
+#[derive(Args, Clone, Copy, Default)]
+pub struct Stacks {
+    /// Sample call stacks: functions, their callers, and threads that only spin
+    #[arg(long)]
+    pub stacks: bool,
+    /// As --stacks, with this many samples for each second of CPU time [default: 199]
+    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=5000))]
+    pub stack_rate: Option<u32>,
+}
+
+impl Stacks {
+    /// Not a round number, which a program's own rhythm might keep step with.
+    pub fn rate(self) -> Option<u32> {
+        self.stack_rate.or(self.stacks.then_some(199))
+    }
+}
+
 #[derive(Args)]
 pub struct Run {
     /// A name from `dropoff profiles`, or a TOML file
@@ -123,6 +145,8 @@ pub struct Run {
     /// Where kernels run
     #[arg(long, value_enum, default_value = "auto", ignore_case = true)]
     pub device: Backend,
+    #[command(flatten)]
+    pub stacks: Stacks,
     /// Where the profile's text is, if it came over ssh.
     #[arg(skip)]
     pub file: Option<PathBuf>,
@@ -142,6 +166,8 @@ pub struct Watch {
     /// As --kernels, and ask PyTorch how much of its reserved memory is allocated
     #[arg(long, conflicts_with = "pid")]
     pub torch_memory: bool,
+    #[command(flatten)]
+    pub stacks: Stacks,
     #[command(flatten)]
     pub collecting: Collecting,
     /// A command to start, after `--`

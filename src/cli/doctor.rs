@@ -26,7 +26,9 @@ fn within_patience<T: Send + 'static>(ask: fn() -> Result<T, String>) -> Result<
 
 pub fn doctor(with_self_test: bool) -> anyhow::Result<ExitCode> {
     super::print("Threads and the machine\n")?;
-    for (name, result) in survey::capabilities() {
+    for (name, result) in
+        survey::capabilities().into_iter().chain([("call stacks", crate::sample::StackSampler::check())])
+    {
         result.map_or_else(|why| line("no", name, &why), |how| line("yes", name, &how))?;
     }
     super::print("\nGPU figures (NVML)\n")?;

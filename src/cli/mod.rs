@@ -19,7 +19,7 @@ mod watch;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::model::text::printable;
 use crate::workload::profile::{self, Profile};
@@ -51,6 +51,15 @@ fn dispatch(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Some(Command::Profiles { name }) => profiles(name.as_deref()),
         Some(Command::Doctor { traced_child: true, .. }) => tracing::traced_child(),
         Some(Command::Doctor { self_test, .. }) => doctor::doctor(self_test),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "dropoff", &mut script);
+            print(str::from_utf8(&script)?)
+        }
+        Some(Command::ManPages { folder }) => {
+            clap_mangen::generate_to(Arguments::command(), folder)?;
+            Ok(ExitCode::SUCCESS)
+        }
     }
 }
 

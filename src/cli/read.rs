@@ -145,7 +145,7 @@ pub fn export(Export { inputs, format, output, force, from, to, step }: Export) 
                 .outcome()
                 .and_then(|outcome| outcome.unread)
                 .inspect(|why| super::complain(&format!("the file is incomplete: {why}")));
-            return Ok(exporter.finish(&crate::diagnose::findings(&timeline))?);
+            return exporter.finish(&crate::diagnose::findings(&timeline));
         }
         let fleet = with_progress(&paths, columns, |options| Fleet::read(&paths, options, |_, _, _| ()))?;
         let mut exporter = exporter(fleet.end(), out)?;
@@ -157,7 +157,7 @@ pub fn export(Export { inputs, format, output, force, from, to, step }: Export) 
             })?;
         }
         fleet.troubles().iter().for_each(|trouble| super::complain(trouble));
-        anyhow::Ok(exporter.finish(fleet.findings.iter().map(|(finding, _)| finding))?)
+        exporter.finish(fleet.findings.iter().map(|(finding, _)| finding))
     };
     match output {
         Some(path) => super::destination::write_whole(&path, force, write).map(|()| ExitCode::SUCCESS),

@@ -3,11 +3,11 @@
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use super::arguments::Run;
+use super::arguments::{Run, Stacks};
 use super::destination::Destination;
 use super::session::{Event, Session};
 use crate::model::{Clock, Mode, Outcome};
-use crate::sample::{self, Target};
+use crate::sample::{self, StackSampler, Target};
 use crate::ui::Context;
 use crate::workload::profile::Profile;
 use crate::workload::{Runner, Stop, prepare};
@@ -26,6 +26,7 @@ pub fn run(arguments: &Run) -> anyhow::Result<ExitCode> {
     )?;
     let (rank, metrics) = (super::launcher::rank().unwrap_or_default(), options.metrics_server()?);
     let find = move |backend, wanted| crate::device::find(backend, wanted, rank.local.unwrap_or(0) as usize);
+    let stacks = Stacks { stacks: arguments.stacks.stacks || profile.wants_stacks(), ..arguments.stacks };
     let (title, settings, backend) = (profile.name.clone(), arguments.settings.clone(), arguments.device);
     sample::reserve_descriptors();
     let (sender, preparation) = crossbeam_channel::bounded(1);
@@ -40,8 +41,9 @@ pub fn run(arguments: &Run) -> anyhow::Result<ExitCode> {
     session.metrics = metrics;
     let (clock, interval, stop) = (Clock::start(), options.interval(), Stop::default());
     let target = Some(Target { pids: vec![std::process::id()], is_child: false });
+    let stacks = stacks.rate().map(|rate| StackSampler::of_descendants(rate, clock, false));
     let collector = session.collect(
-        options.setup(Mode::Run, title, target, clock, destination.tape.clone()),
+        options.setup(Mode::Run, title, target, clock, destination.tape.clone()).with_stacks(stacks),
         Context::default(),
         true,
     )?;

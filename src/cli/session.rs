@@ -19,7 +19,7 @@ use crate::model::units::clock;
 use crate::model::{Clock, Id, Metric, Mode, Rank, SECOND, Span};
 use crate::record::Tape;
 use crate::report::Summary;
-use crate::sample::Target;
+use crate::sample::{StackSampler, Target};
 use crate::timeline::Timeline;
 use crate::ui::{Context, Dashboard, Request, Screen, Theme};
 
@@ -67,7 +67,18 @@ impl Collecting {
 
     pub fn setup(&self, mode: Mode, title: String, target: Option<Target>, clock: Clock, tape: Arc<Tape>) -> Setup {
         let rank = launcher::rank().filter(|_| mode != Mode::Overview);
-        Setup { mode, title, target, interval: self.interval(), clock, tape, rank, tracer: None, notes: Vec::new() }
+        Setup {
+            mode,
+            title,
+            target,
+            interval: self.interval(),
+            clock,
+            tape,
+            rank,
+            tracer: None,
+            stacks: None,
+            notes: Vec::new(),
+        }
     }
 
     pub fn closing_summary(&self, tape: Arc<Tape>, path: Option<&Path>) -> String {
@@ -88,6 +99,17 @@ impl Collecting {
             Some(_) => String::new(),
             None => closing_summary(tape, path),
         }
+    }
+}
+
+impl Setup {
+    /// Where the system forbids them, it says why and goes on without.
+    pub(super) fn with_stacks(mut self, sampler: Option<Result<StackSampler, String>>) -> Self {
+        match sampler.transpose() {
+            Ok(sampler) => self.stacks = sampler,
+            Err(why) => self.notes.push(format!("stacks are not sampled: {why}")),
+        }
+        self
     }
 }
 
@@ -137,7 +159,7 @@ impl Session {
 
     /// Starts collecting, and shows it on the screen or, if `may_print`, as a line of progress.
     pub fn collect(&mut self, setup: Setup, context: Context, may_print: bool) -> anyhow::Result<Collector> {
-        let tape = setup.tape.clone();
+        let (tape, notes) = (setup.tape.clone(), setup.notes.join("; "));
         let collector = self.resume(Paused::new(setup))?;
         // A process that is watched from the overview is not what was asked to be served.
         if let Some(server) = self.metrics.as_ref().filter(|_| self.tape.is_none()) {
@@ -147,6 +169,11 @@ impl Session {
         self.progress = (may_print && self.screen.is_none() && std::io::stderr().is_terminal())
             .then(|| Timeline::new(tape.clone()));
         self.show(tape, context, &collector);
+        match &self.screen {
+            _ if notes.is_empty() => {}
+            Some(screen) => screen.say(notes),
+            None => complain(&notes),
+        }
         Ok(collector)
     }
 

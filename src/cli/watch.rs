@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
 
-use super::arguments::{Collecting, Watch};
+use super::arguments::{Collecting, Stacks, Watch};
 use super::destination::{Destination, log_beside};
 use super::session::{Event, Session, closing_summary};
 use super::signals::{Role, Signal, Signals};
 use super::{complain, job, tracing};
 use crate::collect::{Collector, Setup};
 use crate::model::{Clock, Mode, Outcome};
-use crate::sample::{self, Target, masked_command, survey};
+use crate::sample::{self, StackSampler, Target, masked_command, survey};
 use crate::trace::cupti::Tracer;
 use crate::ui::{Context, Request};
 
@@ -29,7 +29,7 @@ pub fn watch(arguments: &Watch) -> anyhow::Result<ExitCode> {
     let (metrics, mut session) = (options.metrics_server()?, Session::start(options.wants_dashboard())?);
     session.metrics = metrics;
     session.deadline = options.duration.map(|duration| Instant::now() + duration);
-    let (destination, _) = attach(&mut session, pid, title, destination, options)?;
+    let (destination, _) = attach(&mut session, pid, title, destination, options, arguments.stacks)?;
     session.close();
     // After a hang-up there is nobody to print for.
     let printed = super::print(&options.closing_summary(destination.tape.clone(), Some(&destination.path)))
@@ -44,11 +44,13 @@ pub fn attach(
     title: String,
     mut destination: Destination,
     options: &Collecting,
+    stacks: Stacks,
 ) -> anyhow::Result<(Destination, bool)> {
     destination.keep()?;
     let target = Some(Target { pids: vec![pid], is_child: false });
     let setup = options.setup(Mode::Watch, title, target, Clock::start(), destination.tape.clone());
-    let collector = session.collect(setup, Context::default(), true)?;
+    let stacks = stacks.rate().map(|rate| StackSampler::of_running(rate, setup.clock, pid));
+    let collector = session.collect(setup.with_stacks(stacks), Context::default(), true)?;
     let ending = record_until_end(session, collector);
     Ok((destination, matches!(ending, Event::Request(_) | Event::JobEnded)))
 }
@@ -76,9 +78,9 @@ fn launch(arguments: &Watch) -> anyhow::Result<ExitCode> {
     let traced = |tracer: Tracer| tracer.environment(arguments.torch_memory).map(|environment| (tracer, environment));
     let tracing =
         (arguments.kernels || arguments.torch_memory).then(|| tracing::tracer(clock).and_then(traced)).transpose();
-    let refusal =
-        tracing.as_ref().err().map(|why| format!("kernels are not traced: {why:#}")).inspect(|why| complain(why));
+    let refusal = tracing.as_ref().err().map(|why| format!("kernels are not traced: {why:#}"));
     let (tracer, environment) = tracing.ok().flatten().unzip();
+    let stacks = arguments.stacks.rate().map(|rate| StackSampler::of_descendants(rate, clock, true));
     let pid = match job::launch(command, environment.unwrap_or_default(), log) {
         Ok(pid) => pid,
         Err(error) => {
@@ -110,7 +112,7 @@ fn launch(arguments: &Watch) -> anyhow::Result<ExitCode> {
         };
         let context =
             Context { log: has_screen.then(|| log_beside(&destination.path)), owns_job: true, ..Context::default() };
-        let collector = session.collect(setup, context, false)?;
+        let collector = session.collect(setup.with_stacks(stacks), context, false)?;
         session.deadline = options.duration.map(|duration| Instant::now() + duration);
         let tell = session.teller();
         std::thread::Builder::new()

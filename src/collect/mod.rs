@@ -11,7 +11,7 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use crate::model::{Batch, Clock, Id, Job, Mode, Nanos, Outcome, Rank};
 use crate::record::Tape;
 use crate::sample::gpu::GpuSampler;
-use crate::sample::{Members, Roots, Sampler, Target};
+use crate::sample::{Members, Roots, Sampler, StackSampler, Target};
 use crate::trace::cupti::Tracer;
 use crate::workload;
 use recorder::Recorder;
@@ -31,6 +31,7 @@ pub struct Setup {
     pub tape: Arc<Tape>,
     pub rank: Option<Rank>,
     pub tracer: Option<Tracer>,
+    pub stacks: Option<StackSampler>,
     pub notes: Vec<String>,
 }
 
@@ -41,9 +42,29 @@ pub struct Paused {
     sampler: Sampler,
     gpus: GpuSampler,
     tracer: Option<Tracer>,
+    stacks: Option<StackSampler>,
     recorder: Recorder,
     members: Members,
     written: Receiver<()>,
+}
+
+/// A source that was asked for. It ends before the rest, so that all that it has seen is recorded.
+struct Extra<T> {
+    stop: Sender<bool>,
+    state: Receiver<T>,
+}
+
+impl<T: sources::Reporter> Extra<T> {
+    fn start(name: &str, source: T, members: &Members, reports: &Sender<workload::Report>) -> std::io::Result<Self> {
+        let ((stop, stopped), members, reports) = (bounded(1), members.clone(), reports.clone());
+        spawn(name, source, move |source| sources::report(source, &members, &stopped, &reports))
+            .map(|state| Self { stop, state })
+    }
+
+    /// It may be stuck on a file that the job has mapped.
+    fn stop(self, for_good: bool) -> Option<T> {
+        self.stop.send(for_good).ok().and_then(|()| self.state.recv_timeout(5 * LAST_SAMPLE_PATIENCE).ok())
+    }
 }
 
 pub struct Collector {
@@ -57,14 +78,14 @@ pub struct Collector {
     interval: Nanos,
     stop_sources: Sender<()>,
     outcome: Sender<Option<Outcome>>,
-    /// The tracer ends before the rest, so that all that it heard is recorded. It is told whether the job is over.
-    tracing: Option<(Sender<bool>, Receiver<Tracer>)>,
+    tracer: Option<Extra<Tracer>>,
+    stacks: Option<Extra<StackSampler>>,
     /// Each thread hands its state back when it ends.
     states: (Receiver<Sampler>, Receiver<GpuSampler>, Receiver<Recorder>),
 }
 
 impl Paused {
-    pub fn new(Setup { mode, title, target, interval, clock, tape, rank, tracer, notes }: Setup) -> Self {
+    pub fn new(Setup { mode, title, target, interval, clock, tape, rank, tracer, stacks, notes }: Setup) -> Self {
         let (mut first, members, (signal, written)) = (Batch::default(), Members::default(), bounded(1));
         // The first rank on a node samples it for all.
         let samples_node = rank.as_ref().is_none_or(|rank| rank.local.unwrap_or(0) == 0);
@@ -80,35 +101,43 @@ impl Paused {
                 recorder_version,
                 rank,
                 clock_error: crate::sample::clock_error(),
+                stack_period: stacks.as_ref().map(|stacks| stacks.period),
             },
         );
         notes.into_iter().for_each(|note| first.note(note));
         let mut sampler = Sampler::new(Roots::system(), target, members.clone(), clock, interval);
         sampler.samples_node = samples_node;
         let recorder = Recorder::new(tape, clock, interval, first, signal);
-        Self { clock, interval, sampler, gpus: GpuSampler::new(members.clone()), tracer, recorder, members, written }
+        Self {
+            clock,
+            interval,
+            sampler,
+            gpus: GpuSampler::new(members.clone()),
+            tracer,
+            stacks,
+            recorder,
+            members,
+            written,
+        }
     }
 
     /// Goes on in a process that is no longer the job's parent.
     pub fn disown(&mut self) {
         self.sampler.disown();
+        self.stacks.iter_mut().for_each(StackSampler::disown);
     }
 
     /// `on_job_end` is called when no process of the job is left.
     pub fn start(self, on_job_end: impl FnOnce() + Send + 'static) -> std::io::Result<Collector> {
-        let Paused { clock, interval, sampler, gpus, tracer, recorder, members, written } = self;
+        let Paused { clock, interval, sampler, gpus, tracer, stacks, recorder, members, written } = self;
         let ((stop_sources, stop), (outcome, outcomes)) = (bounded(0), bounded(1));
         let ((samples_in, samples), (gpus_in, gpu_readings), (work, reports)) =
             (bounded(BACKLOG), bounded(BACKLOG), bounded(BACKLOG));
         let pace = sources::Pace { clock, interval, stop };
         let (gpu_pace, inputs) = (pace.clone(), recorder::Inputs { samples, gpus: gpu_readings, reports, outcomes });
         let samples_node = sampler.samples_node;
-        let trace = |tracer| {
-            let ((stop, stopped), work) = (bounded(1), work.clone());
-            spawn("dropoff-trace", tracer, move |tracer| sources::kernels(tracer, &stopped, &work))
-                .map(|state| (stop, state))
-        };
-        let tracing = tracer.map(trace).transpose()?;
+        let tracer = tracer.map(|tracer| Extra::start("dropoff-trace", tracer, &members, &work)).transpose()?;
+        let stacks = stacks.map(|stacks| Extra::start("dropoff-stacks", stacks, &members, &work)).transpose()?;
         let states = (
             spawn("dropoff-sample", sampler, move |sampler| sources::threads(sampler, &pace, samples_in, on_job_end))?,
             spawn("dropoff-nvml", gpus, move |gpus| {
@@ -118,19 +147,21 @@ impl Paused {
             })?,
             spawn("dropoff-record", recorder, move |recorder| recorder.run(&inputs))?,
         );
-        Ok(Collector { work, members, written, clock, interval, stop_sources, outcome, tracing, states })
+        Ok(Collector { work, members, written, clock, interval, stop_sources, outcome, tracer, stacks, states })
     }
 }
 
 impl Collector {
-    fn stop_tracing(&mut self, for_good: bool) -> Option<Tracer> {
-        let (stop, state) = self.tracing.take()?;
-        stop.send(for_good).ok().and_then(|()| state.recv().ok())
+    fn stop_extras(&mut self, for_good: bool) -> (Option<Tracer>, Option<StackSampler>) {
+        (
+            self.tracer.take().and_then(|tracer| tracer.stop(for_good)),
+            self.stacks.take().and_then(|stacks| stacks.stop(for_good)),
+        )
     }
 
     /// Takes a last sample and closes the recording. A source that hangs is not waited for.
     pub fn finish(mut self, outcome: Outcome) {
-        self.stop_tracing(true);
+        self.stop_extras(true);
         // Each fails only if the recorder has panicked, which has been reported.
         let _ = self.outcome.send(Some(outcome));
         drop(self.stop_sources);
@@ -139,13 +170,13 @@ impl Collector {
 
     /// Stops every thread, leaving the recording open. Gives nothing if `/proc` hangs.
     pub fn pause(mut self) -> Option<Paused> {
-        let tracer = self.stop_tracing(false);
+        let (tracer, stacks) = self.stop_extras(false);
         let Collector { members, written, clock, interval, stop_sources, outcome, states, .. } = self;
         outcome.send(None).ok()?;
         drop(stop_sources);
         let (recorder, sampler) = (states.2.recv().ok()?, states.0.recv_timeout(LAST_SAMPLE_PATIENCE).ok()?);
         let gpus = states.1.recv_timeout(LAST_SAMPLE_PATIENCE).unwrap_or_else(|_| GpuSampler::new(members.clone()));
-        Some(Paused { clock, interval, sampler, gpus, tracer, recorder, members, written })
+        Some(Paused { clock, interval, sampler, gpus, tracer, stacks, recorder, members, written })
     }
 }
 

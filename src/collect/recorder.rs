@@ -124,7 +124,9 @@ impl Recorder {
         }
         let stale_after = SECOND + 2 * self.interval;
         self.threads.check(sample.is_some() || !observed, end, stale_after, &mut self.writer, &mut self.own);
-        self.writer.apply(Source::Threads, sample.map(|sample| sample.readings_from(start)).unwrap_or_default());
+        let readings = sample.map(|sample| sample.readings_from(start)).unwrap_or_default();
+        self.meter.learn_threads(&readings);
+        self.writer.apply(Source::Threads, readings);
 
         let gpus: Vec<_> = std::iter::repeat_with(|| inputs.gpus.try_recv()).take(inputs.gpus.len().max(1)).collect();
         // A machine with no driver has no source to fall silent.

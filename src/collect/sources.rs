@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use crate::model::{Batch, Clock, Nanos};
+use crate::model::{self, Batch, Clock, Nanos};
 use crate::sample::gpu::{self, GpuSampler};
-use crate::sample::{Sample, Sampler, longest_tick};
+use crate::sample::{Members, Sample, Sampler, StackSampler, longest_tick};
 use crate::trace::cupti::Tracer;
 use crate::workload::Report;
 
@@ -64,21 +64,47 @@ pub fn gpus(sampler: &mut GpuSampler, pace: &Pace, readings: &Sender<Batch>) {
     }
 }
 
-/// While the recorder is stuck nothing is read, so the traced processes drop records and count them.
-pub fn kernels(tracer: &mut Tracer, stop: &Receiver<bool>, reports: &Sender<Report>) {
-    const ROUND: Duration = Duration::from_millis(50);
+/// A source that waits for its own news.
+pub trait Reporter: Send + 'static {
+    fn round(&mut self, members: &Members) -> model::Report;
+    fn finish(&mut self) -> model::Report;
+}
+
+impl Reporter for Tracer {
+    fn round(&mut self, _: &Members) -> model::Report {
+        self.listen(Duration::from_millis(50));
+        self.ledger().take()
+    }
+
+    fn finish(&mut self) -> model::Report {
+        Tracer::finish(self)
+    }
+}
+
+impl Reporter for StackSampler {
+    fn round(&mut self, members: &Members) -> model::Report {
+        StackSampler::round(self, members)
+    }
+
+    fn finish(&mut self) -> model::Report {
+        StackSampler::finish(self)
+    }
+}
+
+/// While the recorder is stuck nothing is read, so records are dropped, and counted, where they are made.
+/// `stop` says whether it is for good.
+pub fn report(source: &mut impl Reporter, members: &Members, stop: &Receiver<bool>, reports: &Sender<Report>) {
     let is_for_good = loop {
         if !reports.is_full() {
-            tracer.listen(ROUND);
-            drop(reports.send(Report { work: tracer.ledger().take(), pools: Vec::new() }));
+            drop(reports.send(Report { work: source.round(members), pools: Vec::new() }));
         }
         // Resting between rounds lets a process's pieces gather.
-        match stop.recv_timeout(ROUND / 25) {
+        match stop.recv_timeout(Duration::from_millis(2)) {
             Err(RecvTimeoutError::Timeout) => {}
             told => break told.unwrap_or(true),
         }
     };
     if is_for_good {
-        drop(reports.send_timeout(Report { work: tracer.finish(), pools: Vec::new() }, Duration::from_secs(2)));
+        drop(reports.send_timeout(Report { work: source.finish(), pools: Vec::new() }, Duration::from_secs(2)));
     }
 }

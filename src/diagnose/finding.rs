@@ -20,6 +20,7 @@ pub enum Cause {
     CpuQuota,
     Steal,
     Oversubscription,
+    SpinWait,
     CpuFrequency,
     Stopped,
     Hung,
@@ -66,6 +67,15 @@ pub struct Contrast {
     pub after: Account,
 }
 
+/// The workers' time at one place in the code, in threads, before a drop and after it.
+#[derive(Clone, Debug, Serialize)]
+pub struct CodeChange {
+    pub place: String,
+    pub blocked: bool,
+    pub before: f64,
+    pub after: f64,
+}
+
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub cause: Cause,
@@ -77,6 +87,7 @@ pub struct Finding {
     pub culprits: Vec<Culprit>,
     pub advice: &'static str,
     pub contrast: Option<Contrast>,
+    pub code: Vec<CodeChange>,
 }
 
 impl Finding {
@@ -139,6 +150,7 @@ impl Reason {
             culprits,
             advice,
             contrast: None,
+            code: Vec::new(),
         }
     }
 }

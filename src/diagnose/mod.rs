@@ -4,6 +4,7 @@
 //! name the cause. No rule looks at what a program is called, or at a profile's settings.
 
 mod change;
+mod code;
 mod drops;
 mod finding;
 mod names;
@@ -15,7 +16,7 @@ mod shift;
 mod siblings;
 mod thresholds;
 
-pub use finding::{Cause, Contrast, Culprit, Finding};
+pub use finding::{Cause, CodeChange, Contrast, Culprit, Finding};
 pub use ranks::{Participant, across};
 
 use crate::model::{Mode, Nanos, Point};

@@ -37,6 +37,11 @@ impl Period {
         self.rate(Id::JOB, Metric::Cpu)
     }
 
+    /// Running, but for spinning.
+    pub fn working(&self) -> f64 {
+        (self.running() - self.rate(Id::JOB, Metric::Spinning)).max(0.0)
+    }
+
     pub fn capacity(&self) -> f64 {
         self.share(Id::JOB, Metric::Capacity).unwrap_or(1.0)
     }

@@ -164,7 +164,7 @@ fn straggler(ranks: &[&Participant]) -> Option<Finding> {
         .shown_by(evidence.chain((!is_seen).then(|| caveat.to_owned())))
         .blaming(slow.map(|rank| Culprit::named(&rank.label)));
     let lead = format!(
-        "From {} {} {} held up by",
+        "From {}, {} {} held up by",
         at(first.span.start),
         counted(others, "rank"),
         if others == 1 { "is" } else { "are" }

@@ -128,8 +128,9 @@ impl<'a> Shift<'a> {
             .for_each(|(_, loss)| *loss += (brief(before) - brief(after)).max(0.0));
 
         // Where threads made way for new ones, or wait for them, what the new ones do is the cause.
-        let is_own_wait =
-            |sink: Sink| !replaceable.contains(&sink) && !matches!(sink, Sink::Waiting(Wait::Lock | Wait::Unknown));
+        let is_own_wait = |sink: Sink| {
+            !replaceable.contains(&sink) && !matches!(sink, Sink::Waiting(Wait::Lock | Wait::Unknown | Wait::Spin))
+        };
         let successors = |sink| {
             if is_own_wait(sink) {
                 actors.iter().filter(|actor| actor.is_new()).map(|actor| actor.gain(sink)).sum()
@@ -144,7 +145,7 @@ impl<'a> Shift<'a> {
             *loss +=
                 if replaceable.contains(sink) { -moved * *loss / vacated } else { moved * successors(*sink) / waiting };
         }
-        Self { timeline, before, after, actors, lost: (before.running() - after.running()).max(0.0), losses }
+        Self { timeline, before, after, actors, lost: (before.working() - after.working()).max(0.0), losses }
     }
 
     /// The share of the loss that went to one sink.
@@ -184,7 +185,7 @@ impl<'a> Shift<'a> {
             contrast.before += actor.before.account;
             contrast.after += actor.after.account;
         }
-        (contrast.before.running, contrast.after.running) = (self.before.running(), self.after.running());
+        (contrast.before.running, contrast.after.running) = (self.before.working(), self.after.working());
         contrast
     }
 }
@@ -247,7 +248,7 @@ fn actors(before: &Period, after: &Period) -> Vec<Actor> {
     }
     actors.extend(pools.into_values());
     actors.sort_by_key(|actor| actor.threads[0].0);
-    let each = |actor: &Actor| actor.before.account.running / actor.before.account.total().max(1.0);
+    let each = |actor: &Actor| actor.before.account.on_cpu() / actor.before.account.total().max(1.0);
     let busiest = actors.iter().map(each).fold(1e-9, f64::max);
     for actor in &mut actors {
         (actor.is_worker, actor.has_namesakes) =

@@ -88,6 +88,8 @@ pub const HARDLY: f64 = 0.2;
 /// Waiters that wake this often a second, and do under this many seconds of work each time, are
 /// losing the race for a lock. Those at a barrier or a queue wake to do real work.
 pub const FUTILE_WAKING: (f64, f64) = (3.0, 80e-6);
+/// Spinning matters from this share of the job's CPU time up. A balanced barrier takes less.
+pub const SPINNING: f64 = 0.2;
 /// Memory is short when some task waits for it for this share of the time.
 pub const MEMORY_STALL: f64 = 0.08;
 /// Where pressure is not recorded, major faults a second tell the same.

@@ -1,12 +1,13 @@
 //! A recording for other tools. It is walked a piece at a time, so memory does not grow with its length.
 
+mod folded;
 mod perfetto;
 mod rows;
 
 use std::io::{self, Write};
 
 use crate::diagnose::Finding;
-use crate::model::{Activity, Id, Key, Mark, Nanos, Span};
+use crate::model::{Activity, Id, Key, Mark, Metric, Nanos, Span};
 use crate::timeline::{Grid, Timeline, Window};
 
 /// Cells in one piece of the walk.
@@ -19,6 +20,8 @@ pub enum Format {
     Csv,
     /// The same rows as CSV, one JSON object a line
     Jsonl,
+    /// Sampled stacks, for flame graph tools
+    Folded,
 }
 
 /// One recording, and its place among the others.
@@ -32,7 +35,7 @@ pub struct Source<'a> {
 trait Sink {
     fn begin(&mut self, source: &Source) -> io::Result<()>;
     /// The next columns. `keys` are their series, in order.
-    fn samples(&mut self, source: &Source, window: &Window, keys: &[Key], end: Nanos) -> io::Result<()>;
+    fn samples(&mut self, source: &Source, window: &Window, keys: &[Key]) -> io::Result<()>;
     fn operation(&mut self, source: &Source, activity: Activity) -> io::Result<()>;
     fn mark(&mut self, source: &Source, mark: &Mark) -> io::Result<()>;
     /// The recording has been walked up to `end`.
@@ -41,8 +44,14 @@ trait Sink {
     fn flush(&mut self) -> io::Result<()>;
 }
 
+enum Out<'a> {
+    Walked(Box<dyn Sink + 'a>),
+    /// With whether any recording had stacks.
+    Folded(Box<dyn Write + 'a>, bool),
+}
+
 pub struct Exporter<'a> {
-    sink: Box<dyn Sink + 'a>,
+    out: Out<'a>,
     range: Span,
     step: Option<Nanos>,
 }
@@ -54,14 +63,21 @@ impl<'a> Exporter<'a> {
             Format::Perfetto => Box::new(perfetto::Perfetto::new(out)),
             Format::Csv => Box::new(rows::Rows::csv(out)?),
             Format::Jsonl => Box::new(rows::Rows::json_lines(out)),
+            Format::Folded => return Ok(Self { out: Out::Folded(Box::new(out), false), range, step }),
         };
-        Ok(Self { sink, range, step })
+        Ok(Self { out: Out::Walked(sink), range, step })
     }
 
     pub fn recording(&mut self, source: &Source) -> io::Result<()> {
-        let (timeline, sink) = (source.timeline, &mut self.sink);
+        let timeline = source.timeline;
         let own = |time: Nanos| time.saturating_sub(source.offset).min(timeline.end());
         let whole = Span::new(own(self.range.start), own(self.range.end));
+        let sink = match &mut self.out {
+            Out::Walked(sink) => sink,
+            Out::Folded(out, had_stacks) => {
+                return folded::write(out, source, whole).map(|has_stacks| *had_stacks |= has_stacks);
+            }
+        };
         let step = self.step.unwrap_or(timeline.job().interval).max(1);
         sink.begin(source)?;
         let mut start = whole.start;
@@ -71,11 +87,17 @@ impl<'a> Exporter<'a> {
             // The last column may be short, and must not take in what follows the range.
             let full = Grid { start, step, columns: (piece.length() / step) as usize };
             let grid = if full.columns > 0 { full } else { Grid::single(piece) };
-            let (window, piece) = (timeline.series(grid, |key| key.metric.as_duration_bucket().is_none()), grid.span());
+            let (window, piece) = (
+                timeline.series(grid, |key| {
+                    key.metric.as_duration_bucket().is_none()
+                        && ![Metric::StackTime, Metric::StackBlocked].contains(&key.metric)
+                }),
+                grid.span(),
+            );
             let mut keys: Vec<_> =
                 window.rows().map(|(key, _)| key).filter(|key| !key.metric.name().is_empty()).collect();
             keys.sort_unstable();
-            sink.samples(source, &window, &keys, piece.end)?;
+            sink.samples(source, &window, &keys)?;
             let mut activities = timeline.activities(piece);
             activities.retain(|activity| activity.span.start >= start || start == whole.start);
             activities.sort_by_key(|activity| activity.span);
@@ -86,13 +108,15 @@ impl<'a> Exporter<'a> {
         sink.end(source, whole.end)
     }
 
-    pub fn finish<'f>(mut self, findings: impl IntoIterator<Item = &'f Finding>) -> io::Result<()> {
-        let range = self.range;
-        findings
-            .into_iter()
-            .filter(|finding| finding.span.overlap(range) > 0)
-            .try_for_each(|finding| self.sink.finding(finding))?;
-        self.sink.flush()
+    pub fn finish<'f>(self, findings: impl IntoIterator<Item = &'f Finding>) -> anyhow::Result<()> {
+        match self.out {
+            Out::Walked(mut sink) => {
+                let mut within = findings.into_iter().filter(|finding| finding.span.overlap(self.range) > 0);
+                Ok(within.try_for_each(|finding| sink.finding(finding)).and_then(|()| sink.flush())?)
+            }
+            Out::Folded(mut out, true) => Ok(out.flush()?),
+            Out::Folded(..) => anyhow::bail!("there are no stacks to fold; record with `--stacks`"),
+        }
     }
 }
 

@@ -94,7 +94,7 @@ impl<W: Write> Sink for Rows<W> {
         Ok(())
     }
 
-    fn samples(&mut self, source: &Source, window: &Window, keys: &[Key], _: Nanos) -> io::Result<()> {
+    fn samples(&mut self, source: &Source, window: &Window, keys: &[Key]) -> io::Result<()> {
         let series: Vec<_> =
             keys.iter().map(|key| (key, describe(source.timeline, key.subject), key.metric.with_unit())).collect();
         for column in 0..window.grid.columns {

@@ -75,6 +75,10 @@ metrics! {
     18 MajorFaults "faults.major" Count Sum "Page faults that needed storage"
     19 LastCpu "last_cpu" Count Level "The CPU on which a thread last ran"
     20 ShortLivedCpu "cpu.short_lived" Nanoseconds Sum "The part of a job's CPU time that was learnt only when processes were reaped"
+    21 WaitSpin "wait.spin" Nanoseconds Sum "The part of a thread's CPU time in which it only spun, waiting (sampled)"
+    22 Spinning "cpu.spinning" Nanoseconds Sum "The same for the whole job"
+    23 StackTime "stack.running" Nanoseconds Sum "Time running in user space with this stack (sampled)"
+    24 StackBlocked "stack.blocked" Nanoseconds Sum "Time asleep with this stack (sampled)"
 
     30 Samples "samples" Count Sum "Samples taken"
     31 Sampled "sampled" Nanoseconds Sum "Time that the samples of threads cover"

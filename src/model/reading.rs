@@ -34,7 +34,7 @@ pub struct Completion {
     pub tail_idle: f32,
 }
 
-/// What a source of device work has seen. The readings come first, since they define what the rest names.
+/// What a source of device work or of stacks has seen. The readings come first, since they define what the rest names.
 #[derive(Default)]
 pub struct Report {
     pub readings: Batch,
@@ -44,6 +44,8 @@ pub struct Report {
     pub ranges: Vec<(Id, Span)>,
     /// The most bytes used and reserved on each device since the last report.
     pub held: Vec<(Id, [u64; 2])>,
+    /// For threads, by the system's id, how much of a span they spun for.
+    pub spins: Vec<(u32, Span, Nanos)>,
 }
 
 #[derive(Clone, Debug)]

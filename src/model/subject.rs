@@ -39,6 +39,8 @@ pub enum Subject {
     Stream(Stream),
     Kernel(Kernel),
     Range(Range),
+    Function(Function),
+    Stack(Stack),
     Point(Point),
     Trial(Trial),
     #[serde(other)]
@@ -66,7 +68,7 @@ macro_rules! kinds {
     )*};
 }
 
-kinds!(Job Machine Outcome Note Core Process Thread Gpu GpuUser Device Stream Kernel Range Point Trial);
+kinds!(Job Machine Outcome Note Core Process Thread Gpu GpuUser Device Stream Kernel Range Function Stack Point Trial);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -81,6 +83,8 @@ pub struct Job {
     pub rank: Option<Rank>,
     /// How far that may be from true time, where a time service says.
     pub clock_error: Option<Nanos>,
+    /// The CPU time that one sample of a stack stands for, where stacks were sampled.
+    pub stack_period: Option<Nanos>,
 }
 
 /// A process's place in a job that a launcher started.
@@ -236,6 +240,25 @@ impl Device {
         let backend = if name.contains("AMD") { "rocm" } else { "cuda" }.to_owned();
         Self { index, name, backend, reason: Self::TRACED.to_owned(), ..Self::default() }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Function {
+    pub name: String,
+    pub module: String,
+}
+
+/// One call stack of one thread.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stack {
+    pub tid: u32,
+    /// Functions, the outermost first.
+    pub frames: Vec<Id>,
+    /// It has further callers, which were not reached.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_cut: bool,
 }
 
 /// A stretch of host code that the program or its framework named.

@@ -1,4 +1,4 @@
-//! What a thread that is neither running nor runnable is waiting for.
+//! What a thread that is neither working nor runnable is waiting for.
 
 use super::Metric;
 
@@ -13,10 +13,12 @@ pub enum Wait {
     Device,
     Stopped,
     Unknown,
+    /// It is on a CPU, but only waits there.
+    Spin,
 }
 
 impl Wait {
-    pub const ALL: [Wait; 9] = [
+    pub const ALL: [Wait; 10] = [
         Wait::Lock,
         Wait::Timer,
         Wait::Disk,
@@ -26,6 +28,7 @@ impl Wait {
         Wait::Device,
         Wait::Stopped,
         Wait::Unknown,
+        Wait::Spin,
     ];
 
     pub fn metric(self) -> Metric {
@@ -39,11 +42,13 @@ impl Wait {
             Wait::Device => Metric::WaitDevice,
             Wait::Stopped => Metric::WaitStopped,
             Wait::Unknown => Metric::WaitUnknown,
+            Wait::Spin => Metric::WaitSpin,
         }
     }
 
     pub fn of(metric: Metric) -> Option<Wait> {
-        Wait::ALL.get(usize::from(metric.0.checked_sub(Metric::WaitLock.0)?)).copied()
+        let asleep = Wait::ALL[..Wait::Spin as usize].get(usize::from(metric.0.checked_sub(Metric::WaitLock.0)?));
+        asleep.copied().or((metric == Metric::WaitSpin).then_some(Wait::Spin))
     }
 
     pub fn name(self) -> &'static str {

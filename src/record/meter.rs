@@ -86,6 +86,8 @@ pub struct Meter {
     sums: FxHashMap<Key, u64>,
     placed: Placed,
     gaps: Gaps,
+    /// The subjects of the living threads, by the system's id and back.
+    threads: (FxHashMap<u32, Id>, FxHashMap<Id, u32>),
     peaks: FxHashMap<Key, u64>,
     spans_left: u64,
     out: Batch,
@@ -98,7 +100,7 @@ impl Meter {
             let Reading::Define(id, subject) = reading else { continue };
             match &**subject {
                 Subject::Kernel(kernel) => {
-                    drop(self.kernels.insert(*id, (Kernel { name: String::new(), ..*kernel }, false)))
+                    _ = self.kernels.entry(*id).or_insert((Kernel { name: String::new(), ..*kernel }, false))
                 }
                 Subject::Device(device) => {
                     let (all, kernels) = Default::default();
@@ -111,10 +113,31 @@ impl Meter {
         self.out.0.extend(batch.0);
     }
 
-    pub fn report(&mut self, Report { readings, completions, calls, ranges, held }: Report) {
+    /// Learns which subject each thread is, from readings that go another way.
+    pub fn learn_threads(&mut self, batch: &Batch) {
+        let (by_tid, by_id) = &mut self.threads;
+        for reading in &batch.0 {
+            match reading {
+                Reading::Define(id, subject) if let Subject::Thread(thread) = &**subject => {
+                    _ = (by_tid.insert(thread.tid, *id), by_id.insert(*id, thread.tid))
+                }
+                Reading::Retire(id) => {
+                    _ = by_id.remove(id).filter(|tid| by_tid.get(tid) == Some(id)).map(|tid| by_tid.remove(&tid))
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn report(&mut self, Report { readings, completions, calls, ranges, held, spins }: Report) {
         self.readings(readings);
         calls.into_iter().for_each(|call| self.gaps.call(call));
         completions.into_iter().for_each(|completion| self.count(completion));
+        for (tid, span, time) in spins {
+            let Some(&thread) = self.threads.0.get(&tid) else { continue };
+            self.out.add_over(thread, Metric::WaitSpin, span, time);
+            self.out.add_over(Id::JOB, Metric::Spinning, span, time);
+        }
         for (device, bytes) in held {
             for (metric, bytes) in [Metric::PoolUsed, Metric::PoolReserved].into_iter().zip(bytes) {
                 self.peaks.entry(device.key(metric)).and_modify(|peak| *peak = bytes.max(*peak)).or_insert(bytes);

@@ -128,6 +128,8 @@ pub struct Comparison {
     /// The median device time of each kernel.
     pub kernels_s: Vec<Change>,
     pub kernel_counts: Vec<Change>,
+    /// The time in each function's own code.
+    pub functions_s: Vec<Change>,
     /// Peaks of memory and of pools.
     pub memory_bytes: Vec<Change>,
 }
@@ -136,8 +138,8 @@ pub struct Comparison {
 pub struct Run {
     side: Side,
     time: Estimate,
-    /// Points, states, kernel medians, kernel counts and memory.
-    figures: [Figures; 5],
+    /// Points, states, kernel medians, kernel counts, functions and memory.
+    figures: [Figures; 6],
 }
 
 impl Run {
@@ -157,7 +159,14 @@ impl Run {
                 findings: summary.findings.iter().map(|finding| finding.summary.clone()).collect(),
             },
             time: Estimate::new(summary.duration_s, (unsteadiness(timeline) * summary.duration_s).hypot(start_up)),
-            figures: [points(summary), states(timeline), of_kernels(median_time), counts, memory(summary)],
+            figures: [
+                points(summary),
+                states(timeline),
+                of_kernels(median_time),
+                counts,
+                functions(summary),
+                memory(summary),
+            ],
         }
     }
 
@@ -181,10 +190,21 @@ impl Run {
 
 impl Comparison {
     pub fn new([mut a, mut b]: [Run; 2]) -> Self {
-        let [points_s, states_s, kernels_s, kernel_counts, memory_bytes] =
+        let [points_s, states_s, kernels_s, kernel_counts, functions_s, memory_bytes] =
             std::array::from_fn(|which| changes([&mut a, &mut b].map(|run| std::mem::take(&mut run.figures[which]))));
         let run_time_s = Change::new("run time", Some(a.time), Some(b.time));
-        Self { schema: 1, a: a.side, b: b.side, run_time_s, points_s, states_s, kernels_s, kernel_counts, memory_bytes }
+        Self {
+            schema: 1,
+            a: a.side,
+            b: b.side,
+            run_time_s,
+            points_s,
+            states_s,
+            kernels_s,
+            kernel_counts,
+            functions_s,
+            memory_bytes,
+        }
     }
 
     /// What is slower in B by more than `percent` and more than its uncertainty. Fails if that cannot be told.
@@ -272,6 +292,13 @@ fn median_time(totals: &KernelTotals) -> Option<Estimate> {
     Some(Estimate::new(middle, error.hypot(LEAST_ERROR * middle)))
 }
 
+fn functions(summary: &Summary) -> Figures {
+    let running = summary.functions.iter().filter(|function| function.self_s > 0.0);
+    running
+        .map(|function| (function.name.clone(), Estimate::new(function.self_s, function.self_error_s / CONFIDENCE)))
+        .collect()
+}
+
 fn memory(summary: &Summary) -> Figures {
     let of_device = |device: &super::summary::Device| {
         [("used", device.peak_used_bytes), ("reserved", device.peak_reserved_bytes)]
@@ -300,12 +327,13 @@ impl Display for Comparison {
             _ => writeln!(out, "\nThe run times are the same, within noise."),
         }?;
         type Section<'a> = (&'a str, &'a [Change], fn(f64) -> String);
-        let sections: [Section; 6] = [
+        let sections: [Section; 7] = [
             ("<recording", std::slice::from_ref(&self.run_time_s), time),
             ("<trial time", &self.points_s, time),
             ("<workers' time", &self.states_s, time),
             ("<kernel median", &self.kernels_s, time),
             ("<kernel count", &self.kernel_counts, units::count),
+            ("<function, self", &self.functions_s, time),
             ("<peak memory", &self.memory_bytes, units::bytes),
         ];
         for (title, changes, format) in sections {

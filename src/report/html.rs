@@ -6,7 +6,7 @@ use askama::Template;
 
 use super::summary::Summary;
 use crate::fleet::Fleet;
-use crate::model::text::{printable, split_number};
+use crate::model::text::{brief, printable, split_number};
 use crate::model::units::{self, bytes};
 use crate::model::{Id, Metric, Span, WHOLE};
 use crate::timeline::{Account, Grid, Results, Stat, Timeline, worker_weights};
@@ -15,6 +15,7 @@ use crate::timeline::{Account, Grid, Results, Stat, Timeline, worker_weights};
 const COLUMNS: usize = 360;
 const HEIGHT: f64 = 100.0;
 const HEAT_COLUMNS: usize = 180;
+const FLAME_ROW: usize = 18;
 const HEAT_ROWS: usize = 48;
 
 struct Layer {
@@ -35,6 +36,16 @@ struct Lane {
     layers: Vec<Layer>,
 }
 
+struct Flame {
+    name: String,
+    title: String,
+    is_library: bool,
+    /// In percent, and pixels.
+    left: f64,
+    width: f64,
+    top: usize,
+}
+
 #[derive(Template)]
 #[template(path = "page.html", config = "src/report/askama.toml")]
 struct Page<'a> {
@@ -46,6 +57,8 @@ struct Page<'a> {
     bars: Vec<(String, String, f64)>,
     plotted: String,
     lanes: Vec<Lane>,
+    flames: Vec<Flame>,
+    flames_height: usize,
     states: Vec<&'static str>,
     /// Each with its distance from the left, in percent.
     ticks: Vec<(f64, String)>,
@@ -54,7 +67,13 @@ struct Page<'a> {
 
 pub fn html(timeline: &Timeline, summary: &Summary) -> askama::Result<String> {
     let grid = Grid::over(timeline.span(), COLUMNS, timeline.job().interval);
-    page(summary, grid, charts(timeline, grid), lanes(timeline, Grid::over(grid.span(), HEAT_COLUMNS, grid.step)))
+    page(
+        summary,
+        grid,
+        charts(timeline, grid),
+        lanes(timeline, Grid::over(grid.span(), HEAT_COLUMNS, grid.step)),
+        flames(timeline),
+    )
 }
 
 /// A lane for each recording and device.
@@ -78,10 +97,16 @@ pub fn fleet_html<T>(fleet: &Fleet<T>, summary: &Summary) -> askama::Result<Stri
         }));
     }
     lanes.retain(|lane| !lane.layers.is_empty());
-    page(summary, grid, Vec::new(), lanes)
+    page(summary, grid, Vec::new(), lanes, Vec::new())
 }
 
-fn page(summary: &Summary, grid: Grid, charts: Vec<Chart>, lanes: Vec<Lane>) -> askama::Result<String> {
+fn page(
+    summary: &Summary,
+    grid: Grid,
+    charts: Vec<Chart>,
+    lanes: Vec<Lane>,
+    flames: Vec<Flame>,
+) -> askama::Result<String> {
     let end = grid.span().end.max(1);
     let place = |time: u64| (time as f64 / grid.span().end.max(1) as f64 * 1e4).round() / 100.0;
     let spacing = units::round_lengths().find(|&length| length >= end / 8).unwrap_or(end);
@@ -92,6 +117,8 @@ fn page(summary: &Summary, grid: Grid, charts: Vec<Chart>, lanes: Vec<Lane>) -> 
         bars: bars(&summary.results),
         plotted: units::figure_title(summary.results.plotted()),
         lanes,
+        flames_height: flames.iter().map(|flame| flame.top + FLAME_ROW).max().unwrap_or(0),
+        flames,
         ticks: (0..end * 19 / 20)
             .step_by(spacing as usize)
             .map(|time| (place(time), units::clock(time, spacing)))
@@ -104,6 +131,24 @@ fn page(summary: &Summary, grid: Grid, charts: Vec<Chart>, lanes: Vec<Lane>) -> 
         summary,
     };
     page.render()
+}
+
+fn flames(timeline: &Timeline) -> Vec<Flame> {
+    let calls = timeline.calls(&timeline.totals(timeline.span()), |_| true);
+    let flame = |flame: crate::timeline::Flame| {
+        let (function, [left, width]) =
+            (&calls.functions[flame.function], [flame.start, flame.width].map(|share| (share * 1e4).round() / 100.0));
+        let title = printable(&format!(
+            "{} ({}): {}",
+            function.name,
+            function.module,
+            units::duration(flame.width * calls.running)
+        ))
+        .into_owned();
+        let name = printable(&brief(&function.name)).into_owned();
+        Flame { name, title, is_library: function.module.starts_with("lib"), left, width, top: flame.depth * FLAME_ROW }
+    };
+    calls.flames(0.003).into_iter().map(flame).collect()
 }
 
 fn bars(results: &Results) -> Vec<(String, String, f64)> {

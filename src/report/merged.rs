@@ -101,6 +101,7 @@ impl Summary {
         all.threads.sort_by(|a, b| b.cpu_s.total_cmp(&a.cpu_s));
         all.processes.sort_by(|a, b| b.cpu_s.total_cmp(&a.cpu_s));
         all.kernels.sort_by(|a, b| b.total_s.total_cmp(&a.total_s));
+        super::functions::sort(&mut all.functions);
         all.events.sort_by(|a, b| a.at_s.total_cmp(&b.at_s));
         all
     }

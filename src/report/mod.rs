@@ -3,6 +3,7 @@
 mod compare;
 mod conclusions;
 mod curves;
+mod functions;
 mod html;
 mod merged;
 mod results;

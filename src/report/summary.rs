@@ -45,7 +45,7 @@ pub struct Summary {
     pub ranges: Vec<Range>,
     pub points: Vec<Point>,
     pub conclusions: Vec<String>,
-    pub functions: Vec<Value>,
+    pub functions: Vec<super::functions::Function>,
     pub findings: Vec<Finding>,
     pub events: Vec<Event>,
     pub notes: Vec<String>,
@@ -248,6 +248,7 @@ pub struct Finding {
     pub evidence: Vec<String>,
     pub culprits: Vec<String>,
     pub culprit_tids: Vec<u32>,
+    pub code: Vec<diagnose::CodeChange>,
     pub advice: &'static str,
 }
 
@@ -321,7 +322,9 @@ impl Summary {
             totals.each().map(|(id, about)| process(about, &Figures(totals, id), &place)).collect();
         processes.sort_by(|a, b| b.cpu_s.total_cmp(&a.cpu_s));
         let events = timeline.marks(timeline.span()).into_iter();
-        let results = timeline.results();
+        let (results, functions) =
+            (timeline.results(), super::functions::list(&timeline.calls(totals, |_| true), &place));
+        let about_calls = super::functions::conclusion(&functions).filter(|_| about.mode == Mode::Run);
         Self {
             schema: SCHEMA,
             mode: about.mode,
@@ -370,8 +373,8 @@ impl Summary {
             warm_up: kernels(|kernel| kernel.warm_up),
             points: results.points.iter().map(|result| point(result, &place)).collect(),
             ranges,
-            conclusions: super::conclusions::draw(&results),
-            functions: Vec::new(),
+            conclusions: super::conclusions::draw(&results).into_iter().chain(about_calls).collect(),
+            functions,
             findings: findings.into_iter().map(|found| finding(found, timeline)).collect(),
             events: events.map(|mark| Event { at_s: seconds(mark.at), kind: mark.kind, text: mark.text }).collect(),
             notes: timeline.all::<Note>().into_iter().map(|(_, note)| note.text).collect(),
@@ -424,6 +427,7 @@ impl Finding {
             evidence: found.evidence,
             culprits: found.culprits.into_iter().map(|culprit| culprit.name).unique().collect(),
             culprit_tids,
+            code: found.code,
             advice: found.advice,
         }
     }

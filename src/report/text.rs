@@ -12,13 +12,13 @@ use crate::model::units::{self, counted, or_unknown, percent, significant};
 use crate::model::{Idle, Mode, SECOND};
 
 const WIDTH: usize = 100;
-const ROWS: usize = 8;
+pub(super) const ROWS: usize = 8;
 
 fn bytes(count: u64) -> String {
     units::bytes(count as f64)
 }
 
-fn more(out: &mut Formatter, length: usize, shown: usize) -> Result {
+pub(super) fn more(out: &mut Formatter, length: usize, shown: usize) -> Result {
     if length > shown {
         writeln!(out, "  and {} more, which --json lists", units::count((length - shown) as f64))
     } else {
@@ -35,10 +35,11 @@ impl Display for Summary {
 impl Summary {
     /// All but the heading and the findings.
     pub(super) fn details(&self) -> String {
-        let sections: [fn(&Self, &mut Formatter) -> Result; 8] = [
+        let sections: [fn(&Self, &mut Formatter) -> Result; 9] = [
             Self::job,
             Self::recordings,
             Self::threads,
+            Self::functions,
             Self::devices,
             Self::kernels,
             Self::ranges,
@@ -95,7 +96,7 @@ impl Summary {
     }
 
     /// Among many recordings, a name says whose it is.
-    fn placed(&self, name: &str, place: &Place) -> String {
+    pub(super) fn placed(&self, name: &str, place: &Place) -> String {
         match place.rank {
             _ if self.recordings.len() < 2 => name.to_owned(),
             Some(rank) => format!("{name}, rank {rank}"),

@@ -11,6 +11,7 @@ mod others;
 mod process;
 mod procfs;
 mod secrets;
+mod stacks;
 pub mod survey;
 mod thread;
 mod wait;
@@ -24,6 +25,7 @@ pub use job::Target;
 pub use machine::{clock_error, host_name};
 pub use procfs::{Roots, reserve_descriptors};
 pub use secrets::masked_command;
+pub use stacks::StackSampler;
 
 use crate::model::{Batch, Clock, Id, MILLISECOND, Metric, Nanos, Reading, SECOND, Span};
 use governor::Governor;

@@ -33,6 +33,13 @@ pub fn reserve_descriptors() {
     DESCRIPTORS_LEFT.store(granted.saturating_sub(SPARE_DESCRIPTORS + inherited) as isize, Relaxed);
 }
 
+/// Takes up to half of those that are left for keeping files open, and says how many.
+pub fn borrow_descriptors(wanted: usize) -> usize {
+    let granted = wanted.min(DESCRIPTORS_LEFT.load(Relaxed).max(0) as usize / 2);
+    DESCRIPTORS_LEFT.fetch_sub(granted as isize, Relaxed);
+    granted
+}
+
 /// Where the kernel's files are. Tests point this at trees of their own.
 #[derive(Clone, Debug)]
 pub struct Roots(Arc<Path>);

@@ -28,7 +28,7 @@ impl Account {
     pub fn of(totals: &Totals, subject: Id) -> Self {
         let mut account = Self::default();
         totals.of(subject).for_each(|(metric, stat)| account.add(metric, stat.amount()));
-        account
+        account.without_spin()
     }
 
     /// One account for each column.
@@ -38,7 +38,19 @@ impl Account {
             let row = window.row(subject, metric).unwrap_or_default();
             accounts.iter_mut().zip(row).for_each(|(account, stat)| account.add(metric, stat.amount()));
         }
-        accounts
+        accounts.into_iter().map(Self::without_spin).collect()
+    }
+
+    /// Spinning is counted in the CPU time too.
+    fn without_spin(mut self) -> Self {
+        let spin = &mut self.waits[Wait::Spin as usize];
+        *spin = spin.min(self.running);
+        self.running -= *spin;
+        self
+    }
+
+    pub fn on_cpu(&self) -> f64 {
+        self.running + self.wait(Wait::Spin)
     }
 
     fn add(&mut self, metric: Metric, amount: f64) {
@@ -84,8 +96,10 @@ impl Account {
 
     /// This account, in CPUs, cut to fit `capacity`: what did not run shares the room that is left.
     pub fn within(self, capacity: f64) -> Self {
-        let (room, absent) = ((capacity - self.running).max(0.0), self.runnable + self.waiting());
-        Self { running: self.running, ..self.scaled(if absent > room { room / absent } else { 1.0 }) }
+        let (room, absent) = ((capacity - self.on_cpu()).max(0.0), self.total() - self.on_cpu());
+        let mut fitted = Self { running: self.running, ..self.scaled(if absent > room { room / absent } else { 1.0 }) };
+        fitted.waits[Wait::Spin as usize] = self.wait(Wait::Spin);
+        fitted
     }
 }
 
@@ -111,9 +125,9 @@ impl Totals {
 
 /// How much each thread's waiting counts as the job's. A thread that never works loses nothing by waiting.
 pub fn worker_weights(threads: &[ThreadTotals]) -> FxHashMap<Id, f64> {
-    let busiest = threads.iter().map(|thread| thread.account.running).fold(1.0, f64::max);
+    let busiest = threads.iter().map(|thread| thread.account.on_cpu()).fold(1.0, f64::max);
     let weight = |thread: &ThreadTotals| {
-        ((thread.account.running / busiest - MERE_HELPER) / (FULL_WORKER - MERE_HELPER)).min(1.0)
+        ((thread.account.on_cpu() / busiest - MERE_HELPER) / (FULL_WORKER - MERE_HELPER)).min(1.0)
     };
     threads.iter().map(|thread| (thread.id, weight(thread))).filter(|&(_, weight)| weight > 0.0).collect()
 }

@@ -76,7 +76,7 @@ impl Timeline {
         let whole = if totals.stat(Id::JOB, Metric::Cpu).sum().is_some() { Id::JOB } else { Id::MACHINE };
         let moment = |(column, account): (usize, Account)| {
             let (amount, covered) = (|metric| window.stat(ALL, metric, column).amount(), window.covered[column]);
-            let (alive, running) = (account.total(), account.running.max(1.0));
+            let (alive, running) = (account.total(), account.on_cpu().max(1.0));
             // System time is read about once a second, and in whole ticks.
             let reach = (SECOND / grid.step) as usize;
             let nearby = |metric| {
@@ -87,8 +87,9 @@ impl Timeline {
             let is_yielding = nearby(Metric::SystemCpu) / nearby(Metric::Cpu).max(1.0) >= YIELDING.0
                 && amount(Metric::Wakeups) / running * 1e9 >= YIELDING.1;
             let polls = amount(Metric::Wakeups) / alive.max(1.0) * 1e9 >= POLLING_WAKEUPS;
-            let blocked =
-                [Wait::Lock, Wait::Network, Wait::Pipe, Wait::Unknown].into_iter().chain(polls.then_some(Wait::Timer));
+            let blocked = [Wait::Lock, Wait::Network, Wait::Pipe, Wait::Unknown, Wait::Spin]
+                .into_iter()
+                .chain(polls.then_some(Wait::Timer));
             let spinning = if is_yielding { account.running + account.runnable } else { 0.0 };
             let by_threads =
                 (alive > 0.0).then(|| (blocked.map(|wait| account.wait(wait)).sum::<f64>() + spinning) / alive);

@@ -1,6 +1,7 @@
 //! Answers questions about any stretch of a recording, at any resolution, live or finished.
 
 mod account;
+mod calls;
 mod devices;
 mod digest;
 mod results;
@@ -12,6 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use account::{Account, ThreadTotals, worker_weights};
+pub use calls::{CUT, Calls, Flame, FunctionTotals};
 pub use devices::{DeviceView, KernelTotals};
 pub use digest::{Digest, Moment};
 pub use results::{PointResult, Results};

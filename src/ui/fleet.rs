@@ -130,7 +130,7 @@ fn rows(fleet: &Fleet<()>, grid: Grid) -> Vec<Row> {
                     .and_then(states::cell)
                     .or(moment.cpus.map(|cpus| (cpus / top, Ink::RUNNING)));
                 waits
-                    .map(|share| (1.0 - share, Ink::SPARE))
+                    .map(|share| ((1.0 - share).max(0.1), Ink::SPARE))
                     .or(by_state)
                     .or(moment.waiting_for_peers.map(|share| (1.0 - share, Ink::RUNNING)))
             };

@@ -68,7 +68,11 @@ pub const BINDINGS: &[Binding] = &[
         &[(Char('+'), A::Zoom(1)), (Char('-'), A::Zoom(-1)), (Char('='), A::Fit)],
     ),
     bind("< >", "play slower or faster", &[(Char('<'), A::Speed(-1)), (Char('>'), A::Speed(1))]),
-    bind("Tab 0-9", "choose a panel", &[(Tab, A::NextPanel(1)), (BackTab, A::NextPanel(-1))]),
+    bind(
+        "Tab 0-9 f",
+        "choose a panel",
+        &[(Char('f'), A::Panel('f')), (Tab, A::NextPanel(1)), (BackTab, A::NextPanel(-1))],
+    ),
     bind("z", "enlarge it; the CPU panel then lists cores", &[(Char('z'), A::Enlarge)]),
     bind(
         "Up Down k j",

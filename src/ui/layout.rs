@@ -13,10 +13,11 @@ use super::panels::{Heights, Panel};
 /// From this height up a frame has a bottom edge too.
 const ROOMY: u16 = 40;
 /// Which panels keep their place as the screen shrinks.
-const PRIORITY: [Panel; 11] = [
+const PRIORITY: [Panel; 12] = [
     Panel::Cpu,
     Panel::Results,
     Panel::Threads,
+    Panel::Functions,
     Panel::Devices,
     Panel::Kernels,
     Panel::Output,
@@ -37,6 +38,7 @@ pub struct Arrangement {
 fn widths(panel: Panel) -> (u16, u16) {
     match panel {
         Panel::Kernels | Panel::Results => (76, 2),
+        Panel::Functions => (60, 3),
         Panel::Processes => (56, 1),
         Panel::Findings => (50, 2),
         _ => (44, 1),

@@ -55,6 +55,7 @@ impl Ink {
             Wait::Device => ink(134, Color::LightMagenta, 'G'),
             Wait::Stopped => ink(124, Color::LightRed, 'S'),
             Wait::Unknown => ink(246, Color::DarkGray, '?'),
+            Wait::Spin => ink(209, Color::LightYellow, 's'),
         }
     }
 

@@ -107,7 +107,7 @@ fn bare(text: &str, find: impl FnOnce(usize) -> device::Result<Found>) -> f64 {
         prepare(&Profile { name: String::new(), text: text.to_owned() }, &[], Backend::Auto, |_, wanted| find(wanted))
             .unwrap();
     let (reports, received) = crossbeam_channel::unbounded();
-    Runner { reports, stop: Stop::default(), clock: Clock::start(), linger: 0 }.run(prepared);
+    Runner { is_one_of_many: false, reports, stop: Stop::default(), clock: Clock::start(), linger: 0 }.run(prepared);
     let elapsed = |reading| match reading {
         Reading::Define(_, subject) => {
             <model::Trial as model::Kind>::of(&subject as &Subject).map(|trial| model::seconds(trial.launch))
@@ -150,7 +150,7 @@ pub fn slowdown() {
     let (sandbox, text) = (Sandbox::new(), "[[groups]]\nname = \"w\"\nsteps = [{ do = \"cpu\", operations = 1.5e9 }]");
     sandbox.write("p.toml", text);
     let ratios = (0..7).map(|_| {
-        let alone = bare(text, |wanted| device::find(Backend::Host, wanted));
+        let alone = bare(text, |wanted| device::find(Backend::Host, wanted, 0));
         Terminal::open(sandbox.dropoff(&format!("run p.toml -o {FILE} --force")), 200, 60).finish();
         (sandbox.report()["points"][0]["elapsed_s"].number() / alone - 1.0) * 100.0
     });

@@ -15,5 +15,7 @@ hog() {
 app() { python3 "$PROGRAMS/applications.py" "$@"; }
 service() { java -cp "$CLASSES" Service "$@"; }
 omp() { OMP_WAIT_POLICY=passive OMP_NUM_THREADS=$1 "$OPENMP" "${@:2}"; }
+spinning_omp() { OMP_WAIT_POLICY=active OMP_NUM_THREADS=2 "$OPENMP" "$@"; }
+mpi() { $MPIRUN --mca mpi_yield_when_idle 0 --bind-to none -n 2 "$RANKS" "$@"; }
 squeeze() { timeout "$1" xz -T"$2" -1 </dev/urandom >/dev/null || true; }
 first_cpu() { grep -oP 'Cpus_allowed_list:\s*\K\d+' /proc/self/status; }

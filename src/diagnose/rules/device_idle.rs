@@ -35,7 +35,7 @@ pub fn is_the_jobs(run: &Run, device: &DeviceView) -> bool {
 
 /// Causes that say no more than that threads wait, which they also do for a device.
 pub fn is_mere_waiting(cause: Cause) -> bool {
-    matches!(cause, Cause::Sleeping | Cause::PipeWait | Cause::Unexplained)
+    matches!(cause, Cause::Sleeping | Cause::PipeWait | Cause::SpinWait | Cause::Unexplained)
 }
 
 fn mean_busy(run: &Run, device: &DeviceView, span: Span) -> Option<f64> {

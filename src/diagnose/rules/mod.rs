@@ -14,6 +14,7 @@ mod lock;
 mod memory_pressure;
 mod oversubscription;
 mod quota;
+mod spin;
 mod steal;
 mod straggler;
 mod tail_wave;
@@ -33,7 +34,7 @@ use crate::model::{Id, Metric, Span, seconds};
 
 /// Limits that were measured directly come first, since they cause waits of every other kind.
 /// Then those who are waited for, and only then those who wait.
-const FOR_A_DROP: [fn(&Shift) -> Option<Reason>; 12] = [
+const FOR_A_DROP: [fn(&Shift) -> Option<Reason>; 13] = [
     waiting::stopped,
     quota::explain,
     affinity::explain,
@@ -43,6 +44,7 @@ const FOR_A_DROP: [fn(&Shift) -> Option<Reason>; 12] = [
     exited::explain,
     waiting::upstream,
     straggler::explain,
+    spin::explain,
     lock::explain,
     waiting::direct,
     oversubscription::explain,
@@ -67,8 +69,12 @@ fn explain(shift: &Shift) -> Reason {
 
 /// Causes that pass for each other as a drop deepens.
 fn are_alike(a: Cause, b: Cause) -> bool {
-    let among_workers =
-        |cause| matches!(cause, Cause::LockContention | Cause::Straggler | Cause::WorkersExited | Cause::PipeWait);
+    let among_workers = |cause| {
+        matches!(
+            cause,
+            Cause::LockContention | Cause::Straggler | Cause::WorkersExited | Cause::PipeWait | Cause::SpinWait
+        )
+    };
     a == b || (among_workers(a) && among_workers(b)) || a == Cause::Unexplained || b == Cause::Unexplained
 }
 
@@ -76,9 +82,9 @@ pub fn cpu(run: &Run) -> Vec<Finding> {
     let running = |grid| {
         let window = run.window(grid, &[Id::JOB]);
         let share = |column| {
-            let [cpu, sampled] =
-                [Metric::Cpu, Metric::Sampled].map(|metric| window.stat(Id::JOB, metric, column).amount());
-            (sampled > 0.3 * grid.step as f64).then(|| cpu / sampled)
+            let [cpu, spinning, sampled] = [Metric::Cpu, Metric::Spinning, Metric::Sampled]
+                .map(|metric| window.stat(Id::JOB, metric, column).amount());
+            (sampled > 0.3 * grid.step as f64).then(|| (cpu - spinning).max(0.0) / sampled)
         };
         (0..grid.columns).map(share).collect()
     };
@@ -95,6 +101,7 @@ pub fn cpu(run: &Run) -> Vec<Finding> {
         findings.extend(oversubscription::find(run));
     }
     findings.extend(frequency::find(run));
+    findings.extend(spin::find(run, &findings));
     findings
 }
 
@@ -102,10 +109,12 @@ fn explain_drop(run: &Run, drop: &Drop) -> Vec<Finding> {
     let period = |spans: &[Span]| Period::new(run.timeline, spans);
     let judge = |before: &Period, after: &Period, drop: &Drop| {
         let shift = Shift::new(run.timeline, before, after);
-        let lead = format!("{} the job lost {} of {} to", drop.when(), amount(shift.lost), cpus(before.running()));
+        let lead = format!("{} the job lost {} of {} to", drop.when(), amount(shift.lost), cpus(before.working()));
         let (mut finding, contrast) = (explain(&shift).finding(&lead, drop.span, drop.lost), shift.contrast());
         finding.evidence.insert(0, contrast.in_words());
-        Finding { contrast: Some(contrast), ..finding }
+        let code = super::code::changes(run.timeline, [before, after]);
+        finding.evidence.extend(super::code::in_words(&code));
+        Finding { contrast: Some(contrast), code, ..finding }
     };
     let (before, after) = (period(&drop.before), period(&drop.after));
     let whole = judge(&before, &after, drop);
@@ -126,7 +135,7 @@ fn held_back(run: &Run, steady: &Shift, span: Span) -> Option<Finding> {
     let (reason, could_use) =
         FROM_THE_START.iter().find_map(|rule| rule(steady)).filter(|&(_, could_use)| could_use >= WORKING)?;
     let (running, end) =
-        (steady.after.running(), if span.end == run.steady.end { run.timeline.end() } else { span.end });
+        (steady.after.working(), if span.end == run.steady.end { run.timeline.end() } else { span.end });
     let lead = format!(
         "From the start the job got {} of the {} that it could use, because of",
         amount(running),

@@ -20,9 +20,10 @@ fn runners<'a>(shift: &'a Shift) -> Vec<&'a Actor> {
 fn judge(runners: &[&Actor], waiters: &[&Actor]) -> Option<Reason> {
     let others = total(waiters, |waiter| waiter.after.account.running);
     let pauses = total(runners, |runner| runner.after.account.waiting());
+    let spun = total(waiters, |waiter| waiter.after.wait(Wait::Spin));
     if runners.is_empty()
         || waiters.is_empty()
-        || wake_in_vain(waiters)
+        || (spun < OUT_OF_WORK && wake_in_vain(waiters))
         || (others >= OUT_OF_WORK && others < 2.0 * pauses)
     {
         return None;
@@ -64,7 +65,8 @@ pub fn explain(shift: &Shift) -> Option<Reason> {
     };
     let waited = |actor: &Actor| {
         let on_pipe = if is_idle_in_pool(actor) { actor.loss(Sink::Waiting(Wait::Pipe)) } else { 0.0 };
-        on_pipe + actor.loss(Sink::Waiting(Wait::Lock)) + actor.loss(Sink::Waiting(Wait::Unknown))
+        on_pipe
+            + [Wait::Lock, Wait::Unknown, Wait::Spin].map(|wait| actor.loss(Sink::Waiting(wait))).iter().sum::<f64>()
     };
     let waiters = shift.those(|actor| {
         actor.is_worker && waited(actor) > 0.1 * actor.before.account.running && actor.after.active() < NEVER_WAITS
@@ -76,10 +78,16 @@ pub fn explain(shift: &Shift) -> Option<Reason> {
 pub fn held_back(shift: &Shift) -> HeldBack {
     let runners = runners(shift);
     let is_peer = |actor: &Actor| runners.iter().any(|runner| are_peers(runner, actor));
+    let spins = |actor: &Actor| actor.after.wait(Wait::Spin) >= HELD_BACK;
     let waiters = shift.those(|actor| {
-        actor.after.account.running >= 2.0 * OUT_OF_WORK && is_peer(actor) && actor.after.wait(Wait::Lock) >= MOSTLY
+        spins(actor)
+            || actor.after.account.running >= 2.0 * OUT_OF_WORK
+                && is_peer(actor)
+                && actor.after.wait(Wait::Lock) >= MOSTLY
     });
     let could_use = ((runners.len() + waiters.len()) as f64).min(shift.after.capacity());
-    let is_held_back = shift.demand() <= (1.0 - HELD_BACK) * could_use && waiters.len() >= 2 * runners.len();
+    // A thread that spins is plainly waiting, so even one is enough.
+    let is_held_back = waiters.iter().any(|waiter| spins(waiter))
+        || (shift.demand() <= (1.0 - HELD_BACK) * could_use && waiters.len() >= 2 * runners.len());
     Some((judge(&runners, &waiters).filter(|_| is_held_back)?, could_use))
 }

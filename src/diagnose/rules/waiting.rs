@@ -75,7 +75,9 @@ pub fn slowed_by<'a>(shift: &'a Shift, wait: Wait) -> Vec<&'a Actor> {
 
 /// Workers wait on a lock or pipe only because a few others are slow for a reason of their own.
 pub fn upstream(shift: &Shift) -> Option<Reason> {
-    let symptom = [Wait::Lock, Wait::Pipe].into_iter().find(|&wait| shift.share(Sink::Waiting(wait)) >= HAS_A_PART)?;
+    let symptom = [Wait::Lock, Wait::Pipe, Wait::Spin]
+        .into_iter()
+        .find(|&wait| shift.share(Sink::Waiting(wait)) >= HAS_A_PART)?;
     let waiters = shift.losers(Sink::Waiting(symptom));
     let is_waiter = |actor: &&Actor| waiters.iter().any(|waiter| std::ptr::eq(*waiter, *actor));
     let is_cpu_bound = total(&shift.workers(), |worker| worker.after.account.running) >= NEVER_WAITS;
@@ -84,7 +86,7 @@ pub fn upstream(shift: &Shift) -> Option<Reason> {
     }
     // A writer that only ever slept between writes is the pipe's own story. One that lost real work to sleeps is not.
     let is_root = |&wait: &Wait| {
-        symptom == Wait::Lock
+        symptom != Wait::Pipe
             || matches!(wait, Wait::Disk | Wait::Network)
             || (wait == Wait::Timer && shift.share(Sink::Waiting(wait)) >= HAS_A_PART)
     };

@@ -185,7 +185,7 @@ impl<W: Write> Sink for Perfetto<W> {
         Ok(())
     }
 
-    fn samples(&mut self, source: &Source, window: &Window, keys: &[Key], _: Nanos) -> io::Result<()> {
+    fn samples(&mut self, source: &Source, window: &Window, keys: &[Key]) -> io::Result<()> {
         self.states(source, window, keys)?;
         let is_charted = |key: &Key| match describe(source.timeline, key.subject).0 {
             "thread" => key.metric == Metric::Cpu,

@@ -9,7 +9,7 @@ use crate::model::{Mode, Nanos, SECOND, Span};
 use crate::timeline::Grid;
 use crate::ui::chrome::{self, Frame};
 use crate::ui::layout::arrange;
-use crate::ui::panels::{Extras, Panel, thread_history};
+use crate::ui::panels::{Extras, Panel, thread_history, threads};
 use crate::ui::theme::Ink;
 use crate::ui::view::View;
 use crate::ui::widgets::{axis, indent, placeholder, put};
@@ -106,6 +106,7 @@ impl Dashboard {
             panel == focus || panel.is_on_time_axis() || panel == Panel::Findings || view.opened_finding.is_none()
         });
         let (arrangement, marks) = (arrange(wanted, focus, body), timeline.marks(shown));
+        let chosen_thread = self.selections.get(&Panel::Threads).and_then(|threads| threads::thread_of(threads.item?));
         for &(panel, area) in &arrangement.panels {
             let frame =
                 Frame { theme, area, has_bottom_edge: arrangement.has_bottom_edges, is_focused: panel == focus };
@@ -115,6 +116,7 @@ impl Dashboard {
                 is_enlarged: self.is_enlarged,
                 marks: &marks,
                 opened_pools: &self.opened_pools,
+                chosen_thread,
                 is_tree: self.is_tree,
                 log: self.context.log.as_deref(),
             };

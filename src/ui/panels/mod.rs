@@ -4,6 +4,7 @@ mod cpu;
 mod devices;
 mod events;
 mod findings;
+mod functions;
 mod kernels;
 mod memory;
 mod output;
@@ -37,6 +38,7 @@ pub enum Panel {
     Output,
     Findings,
     Results,
+    Functions,
 }
 
 /// What a panel needs beyond the view.
@@ -47,6 +49,8 @@ pub struct Extras<'a> {
     pub marks: &'a [Mark],
     /// Pools of threads that were opened by hand.
     pub opened_pools: &'a HashSet<u64>,
+    /// The one that is selected among the threads.
+    pub chosen_thread: Option<crate::model::Id>,
     pub is_tree: bool,
     pub log: Option<&'a Path>,
 }
@@ -61,7 +65,7 @@ impl Extras<'_> {
 pub type Heights = (u16, u16);
 
 impl Panel {
-    pub const ALL: [Panel; 11] = [
+    pub const ALL: [Panel; 12] = [
         Panel::Cpu,
         Panel::Devices,
         Panel::Threads,
@@ -73,9 +77,13 @@ impl Panel {
         Panel::Output,
         Panel::Findings,
         Panel::Results,
+        Panel::Functions,
     ];
 
     pub fn digit(self) -> char {
+        if self == Panel::Functions {
+            return 'f';
+        }
         // A profile has no output, and a command no results.
         char::from(b'0' + (if self == Panel::Results { Panel::Output } else { self } as u8 + 1) % 10)
     }
@@ -114,6 +122,7 @@ impl Panel {
                 .first()
                 .filter(|point| point.about.of > 1 || point.about.is_in_step)
                 .map(|point| (rows(point.about.of as usize + 1).min(5), rows(point.about.of as usize + 1).min(21))),
+            Panel::Functions => view.job.stack_period.map(|_| (4, 11)),
             Panel::Output => has_log.then_some((3, 10)),
         }
     }
@@ -131,6 +140,7 @@ impl Panel {
             Panel::Output => output::draw,
             Panel::Results => results::draw,
             Panel::Findings => findings::draw,
+            Panel::Functions => functions::draw,
         };
         let mut caption = draw(view, extras, area, buffer);
         caption.extend(extras.selection.extent());

@@ -1,6 +1,7 @@
 //! Steps that are whole experiments with threads on the CPU. Each returns what it measured.
 
 mod admission;
+mod calls;
 mod chunks;
 mod server;
 mod turns;
@@ -11,6 +12,7 @@ use std::thread::{Builder, Scope, ScopedJoinHandle};
 use parking_lot::Mutex;
 
 pub use admission::{Policy, Tasks};
+pub use calls::CallTree;
 pub use chunks::{Chunks, Fault};
 pub use server::{Server, Serving};
 pub use turns::Turns;
@@ -21,6 +23,7 @@ use crate::model::Clock;
 
 #[derive(Clone, Debug)]
 pub enum Experiment {
+    CallTree(CallTree),
     Chunks(Chunks),
     Turns(Turns),
     Tasks(Tasks),
@@ -42,6 +45,7 @@ type Measured = io::Result<Vec<(&'static str, f64)>>;
 impl Experiment {
     pub fn run(&self, place: &Place) -> Measured {
         match self {
+            Experiment::CallTree(tree) => tree.run(place),
             Experiment::Chunks(chunks) => chunks.run(place),
             Experiment::Turns(turns) => turns.run(place),
             Experiment::Tasks(tasks) => tasks.run(place),

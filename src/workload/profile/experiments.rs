@@ -6,7 +6,7 @@ use super::launches::{indexable, usual};
 use super::steps::{ELEMENT_BYTES, MOST_REPEATS, StepReader, host_memory, releases};
 use crate::device::Kernel;
 use crate::model::{MILLISECOND, Nanos, SECOND};
-use crate::workload::experiments::{Chunks, Experiment, Fault, Policy, Server, Serving, Tasks, Turns};
+use crate::workload::experiments::{CallTree, Chunks, Experiment, Fault, Policy, Server, Serving, Tasks, Turns};
 use crate::workload::plan::{Call, Grid, Step};
 
 const MOST_THREADS: u64 = 1024;
@@ -92,6 +92,11 @@ impl StepReader<'_> {
             time,
             fault: table.required("fault")?.choice("fault", &faults)?,
         }))])
+    }
+
+    pub(super) fn call_tree(&mut self, table: &Table) -> Result<Vec<Step>> {
+        let (time, has_second_caller) = (table.required("time")?.duration()?, table.required("second_caller")?.flag()?);
+        Ok(vec![Step::Experiment(Experiment::CallTree(CallTree { time, has_second_caller }))])
     }
 
     pub(super) fn turns(&mut self, table: &Table) -> Result<Vec<Step>> {

@@ -23,7 +23,7 @@ macro_rules! built_in {
 
 const BUILT_IN: &[(&str, &str)] = built_in!(
     "tour" "matmul-trials" "vortex" "group-size" "peak-flops" "sm-scaling" "waves" "streams" "launch-limits"
-    "chunk-dropoff" "round-robin" "memory-admission" "server-pool" "bus-contention" "multi-node"
+    "chunk-dropoff" "round-robin" "memory-admission" "server-pool" "bus-contention" "multi-node" "call-tree"
 );
 
 const USUAL_TIME_LIMIT: Nanos = SECOND / 2;
@@ -83,6 +83,10 @@ impl Profile {
     pub fn description(&self) -> String {
         let root = Item::parse(&self.text).ok();
         root.and_then(|root| root.entry("description")?.plain_text()).unwrap_or_default()
+    }
+
+    pub fn wants_stacks(&self) -> bool {
+        Item::parse(&self.text).is_ok_and(|root| root.entry("stacks").is_some_and(|item| item.flag().unwrap_or(false)))
     }
 
     /// One plan for each combination of parameters, after the `KEY=VALUE` settings.
@@ -145,6 +149,7 @@ fn plan(root: &Item, scope: &Scope, folder: &Path, swept: Option<String>, hardwa
         "warm_up",
         "overlap_trials",
         "across_ranks",
+        "stacks",
         "pool_limit",
         "devices",
         "against",
@@ -152,6 +157,7 @@ fn plan(root: &Item, scope: &Scope, folder: &Path, swept: Option<String>, hardwa
         "groups",
     ];
     let top = root.table(scope, &keys)?;
+    top.optional("stacks")?.map(Item::flag).transpose()?;
     let (mut locks, mut groups, mut workers) = (Vec::new(), Vec::new(), 0);
     for item in top.required("groups")?.list()? {
         let table = item.table(scope, &["name", "workers", "units", "setup", "steps", "phases"])?;

@@ -36,6 +36,7 @@ const KINDS: &[(&str, (&[&str], Read))] = &[
     ("kernel", (&[], |reader, table| reader.kernel(table.item))),
     ("measure", (&["name", "steps"], |reader, table| reader.measure(table))),
     ("round_trip", (&["buffer", "rounds", "exclusion", "memory"], |reader, table| reader.round_trip(table))),
+    ("call_tree", (&["time", "second_caller"], |reader, table| reader.call_tree(table))),
     ("chunks", (&["chunks", "time", "fault"], |reader, table| reader.chunks(table))),
     ("turns", (&["tasks", "work", "wait", "quantum", "switch_cost", "time"], |reader, table| reader.turns(table))),
     ("tasks", (&["tasks", "threads", "budget", "policy"], |reader, table| reader.tasks(table))),

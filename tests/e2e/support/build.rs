@@ -50,10 +50,13 @@ pub fn mpi_program() -> String {
     compile("mpicc.openmpi", "tests/programs/ranks.c", "ranks", &[])
 }
 
-pub fn rust_program() -> PathBuf {
-    once("planted", "rust", |output| {
+pub fn rust_program(name: &str) -> PathBuf {
+    once(name, "rust", |output| {
         let mut command = Command::new("rustc");
-        command.args(["-O", "--edition", "2024", "-o"]).arg(output).arg(project_file("tests/programs/planted.rs"));
+        command
+            .args(["-O", "--edition", "2024", "-o"])
+            .arg(output)
+            .arg(project_file(&format!("tests/programs/{name}.rs")));
         command
     })
 }

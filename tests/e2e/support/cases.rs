@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
-use super::build::{java_classes, openmp_program, program, rust_program};
+use super::build::{java_classes, mpi_program, openmp_program, program, rust_program};
 use super::{Json, Running, Sandbox, as_root, project_file, succeed};
 
 pub const HEALTHY: &str = "none";
@@ -62,7 +62,10 @@ impl Case {
                 .env("PROGRAMS", &programs)
                 .env("C", program("planted"))
                 .env("OPENMP", openmp_program())
-                .env("RUST", rust_program())
+                .env("RUST", rust_program("planted"))
+                .env("RANKS", mpi_program())
+                .env("MPIRUN", super::cluster::MPIRUN)
+                .env("OPTIONS", if self.has("stacks") { "--stacks" } else { "" })
                 .env("CLASSES", java_classes())
                 .env("ROOT", as_root());
             command
@@ -71,8 +74,7 @@ impl Case {
         let load = self
             .has("loaded")
             .then(|| Running::when_ready(&mut shell(&format!("exec {} 4 4 60 0.2", program("pool")))));
-        let watch =
-            r#"LD_PRELOAD=$PRELOAD "$DROPOFF" watch --force -o "$RECORDING" -- env -u LD_PRELOAD bash -c "$JOB"; wait"#;
+        let watch = r#"LD_PRELOAD=$PRELOAD "$DROPOFF" watch $OPTIONS --force -o "$RECORDING" -- env -u LD_PRELOAD bash -c "$JOB"; wait"#;
         let mut command = shell(&format!("{prelude}\n{before}\n{watch}"));
         let printed =
             succeed(command.env("JOB", format!("{prelude}\n{job}")).env("RECORDING", path).stderr(Stdio::null()));

@@ -1,0 +1,73 @@
+//! The names that a runtime gives to the code that it makes, in `/tmp/perf-PID.map`.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+
+use crate::model::{Nanos, SECOND};
+use crate::sample::procfs::{field, read_text, words};
+
+const MOST_NAMES: usize = 1 << 20;
+const MOST_BYTES_AT_ONCE: u64 = 16 << 20;
+
+#[derive(Default)]
+pub struct JitNames {
+    /// Kept open, since it grows, and may be removed.
+    file: Option<BufReader<File>>,
+    looked_at: Option<Nanos>,
+    line: Vec<u8>,
+    /// By start: the end and the name.
+    names: BTreeMap<u64, (u64, String)>,
+}
+
+/// Anybody can write to `/tmp`, so the file must be the process's owner's.
+fn open(pid: u32) -> Option<File> {
+    let status = read_text(format!("/proc/{pid}/status").as_ref());
+    let own_number = status.as_ref().and_then(|status| {
+        Some(String::from_utf8_lossy(words(field(status.as_bytes(), "NSpid:")?).last()?).into_owned())
+    });
+    let path = own_number
+        .map_or_else(|| format!("/tmp/perf-{pid}.map"), |number| format!("/proc/{pid}/root/tmp/perf-{number}.map"));
+    let owner =
+        std::fs::metadata(format!("/proc/{pid}")).map_or(rustix::process::geteuid().as_raw(), |process| process.uid());
+    let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;
+    file.metadata().is_ok_and(|about| about.is_file() && about.uid() == owner).then_some(file)
+}
+
+impl JitNames {
+    pub fn name(&mut self, pid: u32, address: u64, now: Nanos) -> Option<&str> {
+        if self.file.is_none() && self.looked_at.is_none_or(|at| now > at + SECOND / 4) {
+            (self.file, self.looked_at) = (open(pid).map(BufReader::new), Some(now));
+        }
+        let is_known = self.names.range(..=address).next_back().is_some_and(|(_, (end, _))| address < *end);
+        // Code is replaced, too, so the file is also read now and then when the address is known.
+        if !is_known || self.looked_at.is_none_or(|at| now > at + SECOND) {
+            self.read_on(now);
+        }
+        self.names
+            .range(..=address)
+            .next_back()
+            .filter(|(_, (end, _))| address < *end)
+            .map(|(_, (_, name))| name.as_str())
+    }
+
+    fn read_on(&mut self, now: Nanos) {
+        let Some(mut file) = self.file.as_mut().map(|file| file.take(MOST_BYTES_AT_ONCE)) else { return };
+        self.looked_at = Some(now);
+        while self.line.len() < 1 << 16 && file.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n")
+        {
+            let text = String::from_utf8_lossy(&self.line);
+            let mut parts = text.trim_end().splitn(3, ' ');
+            let mut number = || u64::from_str_radix(parts.next()?.trim_start_matches("0x"), 16).ok();
+            if let (Some(start), Some(length), Some(name), true) =
+                (number(), number(), parts.next(), self.names.len() < MOST_NAMES)
+            {
+                let end = start.saturating_add(length);
+                self.names.extract_if(start..end, |_, _| true).for_each(drop);
+                self.names.insert(start, (end, name.to_owned()));
+            }
+            self.line.clear();
+        }
+    }
+}
