@@ -37,7 +37,12 @@ pub fn main() -> ExitCode {
     })
 }
 
-fn dispatch(arguments: Arguments) -> anyhow::Result<ExitCode> {
+fn dispatch(mut arguments: Arguments) -> anyhow::Result<ExitCode> {
+    anyhow::ensure!(
+        arguments.collecting().is_none() || crate::sample::is_of_this_namespace(),
+        "/proc is missing or is that of another PID namespace, so its numbers would name the wrong processes; \
+         mount one for this namespace, as `unshare --mount-proc` does"
+    );
     match arguments.command {
         Some(Command::Ssh(arguments)) => ssh::ssh(&arguments),
         Some(Command::Agent(arguments)) => agent::agent(arguments),

@@ -37,7 +37,7 @@ fn follow(drop: &mut Drop, signal: Signal, end: Nanos) {
 
 impl<'a> Run<'a> {
     pub fn new(timeline: &'a Timeline) -> Self {
-        let (end, interval) = (timeline.end(), timeline.job().interval.max(1));
+        let (end, interval) = (timeline.end(), timeline.job().interval);
         // An import is some stretch of a job, and need not hold its ends.
         let mode = timeline.job().mode;
         let has_ended = !mode.is_import() && timeline.outcome().is_some_and(|outcome| !outcome.stopped_early);

@@ -7,11 +7,13 @@ mod rows;
 use std::io::{self, Write};
 
 use crate::diagnose::Finding;
-use crate::model::{Activity, Id, Key, Mark, Metric, Nanos, Span};
+use crate::model::{Activity, Id, Key, Mark, Metric, Nanos, Span, units};
 use crate::timeline::{Grid, Timeline, Window};
 
 /// Cells in one piece of the walk.
 const CELLS: usize = 1 << 19;
+/// Over three months at the usual interval.
+const MOST_SAMPLES: u64 = 100_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -79,6 +81,12 @@ impl<'a> Exporter<'a> {
             }
         };
         let step = self.step.unwrap_or(timeline.job().interval).max(1);
+        if whole.length() / step > MOST_SAMPLES {
+            let [length, step] = [whole.length(), step].map(|time| units::duration(time as f64));
+            return Err(io::Error::other(format!(
+                "{length} in steps of {step} is over 100 million samples; give a longer --step, or --from and --to"
+            )));
+        }
         sink.begin(source)?;
         let mut start = whole.start;
         while start < whole.end {

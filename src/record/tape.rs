@@ -216,8 +216,20 @@ impl Tape {
     /// Checks every frame that starts within `range`, stepping over damage.
     pub fn survey(&self, range: Range<u64>) -> Survey {
         let (mut survey, mut at, end) = (Survey::default(), range.start, self.end());
+        // Frames are small, so two system calls for each would be most of the cost.
+        let ahead = std::cell::RefCell::new((0, Vec::new()));
+        let read_ahead = |buffer: &mut [u8], from: u64| {
+            let (start, bytes) = &mut *ahead.borrow_mut();
+            if from < *start || from + buffer.len() as u64 > *start + bytes.len() as u64 {
+                bytes.resize(buffer.len().max(SEARCH_BYTES as usize), 0);
+                let read = self.file.as_ref().and_then(|file| file.read_at(bytes, from).ok());
+                bytes.truncate(read.unwrap_or(0));
+                *start = from;
+            }
+            (&bytes[(from - *start) as usize..]).read_exact(buffer)
+        };
         while at < range.end {
-            let next = self.frame_before(at, end).or_else(|| {
+            let next = Frame::read(at, end, read_ahead).or_else(|| self.frame_before(at, end)).or_else(|| {
                 let windows = (at..range.end).step_by(SEARCH_BYTES as usize);
                 let mut markers = windows.flat_map(|start| self.markers(start..(start + SEARCH_BYTES).min(range.end)));
                 let next = markers.find_map(|marker| self.frame_before(marker, end));

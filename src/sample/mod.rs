@@ -23,7 +23,7 @@ use parking_lot::RwLock;
 
 pub use job::Target;
 pub use machine::{clock_error, host_name};
-pub use procfs::{Roots, reserve_descriptors};
+pub use procfs::{Roots, is_of_this_namespace, reserve_descriptors};
 pub use secrets::masked_command;
 pub use stacks::StackSampler;
 

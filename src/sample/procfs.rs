@@ -40,6 +40,13 @@ pub fn borrow_descriptors(wanted: usize) -> usize {
     granted
 }
 
+/// Whether `/proc` numbers processes as the system calls do. `NSpid` lists an id for each namespace from its own down.
+pub fn is_of_this_namespace() -> bool {
+    read_text(Path::new("/proc/self/status")).is_some_and(|status| {
+        status.lines().find_map(|line| line.strip_prefix("NSpid:")).is_none_or(|ids| words(ids.as_bytes()).count() == 1)
+    })
+}
+
 /// Where the kernel's files are. Tests point this at trees of their own.
 #[derive(Clone, Debug)]
 pub struct Roots(Arc<Path>);

@@ -20,9 +20,12 @@ pub use results::{PointResult, Results};
 pub use totals::Totals;
 pub use window::{Grid, Stat, Window};
 
-use crate::model::{Activity, Id, Job, Key, Kind, Mark, Nanos, Outcome, Span};
+use crate::model::{Activity, Id, Job, Key, Kind, Mark, Nanos, Outcome, SECOND, Span};
 use crate::record::{HEADER_BYTES, OpenError, Tape};
 use tree::Tree;
+
+/// Readers take multiples of the interval, so they must not be given any that a file may claim.
+const LONGEST_INTERVAL: Nanos = 86_400 * SECOND;
 
 pub struct Timeline {
     tree: Tree,
@@ -58,7 +61,8 @@ impl Timeline {
     }
 
     pub fn job(&self) -> Job {
-        self.get(Id::JOB).unwrap_or_default()
+        let job: Job = self.get(Id::JOB).unwrap_or_default();
+        Job { interval: job.interval.clamp(1, LONGEST_INTERVAL), ..job }
     }
 
     /// How the recording ended, if it was closed.

@@ -5,12 +5,16 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::{Event, Kind, Names};
-use crate::model::{Activity, Call, Completion, Device, Doing, Id, Kernel, Metric, Range, Report, Span, Stream, Work};
+use crate::model::{
+    Activity, Call, Completion, Device, Doing, Id, Kernel, Metric, Nanos, Range, Report, SECOND, Span, Stream, Work,
+};
 
 /// Launches are remembered until twice this many have followed, which is more than any queue holds.
 const LAUNCHES_KEPT: usize = 1 << 15;
 const MOST_STREAMS: usize = 4096;
 const MOST_DEVICES: usize = 1024;
+/// A kernel that has not run for this long is retired, so that the recording does not keep repeating its name.
+const KERNELS_REST_AFTER: Nanos = 60 * SECOND;
 /// A range whose name has one of these, in any case and with any separators, loads input.
 const INPUT_WORDS: [&str; 7] = ["dataload", "loaddata", "loadbatch", "nextbatch", "getbatch", "fetchbatch", "dataiter"];
 
@@ -37,6 +41,9 @@ pub struct Ledger {
     devices: FxHashMap<u32, Id>,
     streams: FxHashMap<(Id, u32, u32), Id>,
     kernels: FxHashMap<(Id, u32, Work), Id>,
+    /// The kernels that are not retired, and when each last ran.
+    active: FxHashMap<Id, Nanos>,
+    swept_at: Nanos,
     ranges: FxHashMap<u32, Doing>,
     launches: [FxHashMap<(u32, u64), (u64, Span)>; 2],
     /// The device on which each process last worked, to which its calls are counted.
@@ -130,9 +137,15 @@ impl Ledger {
             };
             readings.introduce(Stream { device, name })
         });
-        let kernel = *self.kernels.entry((device, event.name, work)).or_insert_with(|| {
-            readings.introduce(Kernel { device, name: self.names.text(event.name).to_owned(), work, warm_up: false })
-        });
+        let kernel = *self.kernels.entry((device, event.name, work)).or_insert_with(Id::fresh);
+        if self.active.insert(kernel, event.end).is_none() {
+            let name = self.names.text(event.name).to_owned();
+            readings.define(kernel, Kernel { device, name, work, warm_up: false });
+        }
+        if event.end.saturating_sub(self.swept_at) > KERNELS_REST_AFTER {
+            let before = std::mem::replace(&mut self.swept_at, event.end);
+            self.active.extract_if(|_, ran| *ran < before).for_each(|(id, _)| readings.retire(id));
+        }
         let activity = Activity { stream, kernel, span: Span::new(event.start, event.end) };
         self.report.completions.push(Completion { activity, launch, bytes: event.amount, tail_idle: 0.0 });
     }

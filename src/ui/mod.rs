@@ -5,6 +5,7 @@ mod dashboard;
 mod fleet;
 pub mod keys;
 mod layout;
+mod painter;
 mod panels;
 mod playhead;
 mod screen;
@@ -15,5 +16,6 @@ mod widgets;
 
 pub use dashboard::{Context, Dashboard, Request};
 pub use fleet::FleetBoard;
+pub use painter::Painter;
 pub use screen::{Board, Screen};
 pub use theme::{Colours, Theme};

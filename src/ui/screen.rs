@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, never, select_biased, unbounded};
 use crossterm::event::{Event, KeyEventKind};
-use crossterm::terminal::{self, BeginSynchronizedUpdate, EndSynchronizedUpdate};
+use crossterm::terminal::{self, EndSynchronizedUpdate};
 use crossterm::{cursor, execute, queue};
-use ratatui::Terminal;
-use ratatui::backend::CrosstermBackend;
+use ratatui::layout::Rect;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::Request;
+use super::painter::Painter;
 use crate::model::{Nanos, nanos, thread_cpu_time};
 
 /// How often a file that another process writes is looked at.
@@ -149,9 +149,14 @@ fn restore() {
     }
 }
 
-/// How long new samples wait after a frame of this cost, which keeps drawing under half a percent of a core.
+pub(super) fn is_in_ssh_login() -> bool {
+    std::env::var_os("SSH_CONNECTION").is_some()
+}
+
+/// How long new samples wait after a frame of this cost, which keeps drawing under half a percent of a core,
+/// or under two where that would leave the screen still for long.
 fn pace_for(cost: Duration) -> Duration {
-    (cost * 600).min(REMOTE_PACE).max(cost * 200).min(Duration::from_secs(3))
+    (cost * 600).min(REMOTE_PACE).max(cost * 200).min(Duration::from_secs(3).max(cost * 50))
 }
 
 fn wait_for_hang_up() {
@@ -165,10 +170,10 @@ fn wait_for_hang_up() {
 }
 
 fn draw(mut output: BufWriter<File>, inbox: &Receiver<Command>, tell: &dyn Fn(Option<Request>)) -> io::Result<()> {
-    queue!(output, terminal::EnterAlternateScreen, terminal::Clear(terminal::ClearType::All))?;
-    // Dropping it would write to a terminal that may be gone, and complain if that failed.
-    let mut terminal = std::mem::ManuallyDrop::new(Terminal::new(CrosstermBackend::new(output))?);
-    let least_pace = if std::env::var_os("SSH_CONNECTION").is_some() { REMOTE_PACE } else { Duration::ZERO };
+    queue!(output, terminal::EnterAlternateScreen, cursor::Hide)?;
+    let mut painter = Painter::default();
+    let area = || terminal::size().map(|(width, height)| Rect::new(0, 0, width, height));
+    let least_pace = if is_in_ssh_login() { REMOTE_PACE } else { Duration::ZERO };
     let mut pace = least_pace;
     let (mut shown, mut written, mut is_stale) = (None::<Box<dyn Board>>, None::<Receiver<()>>, false);
     let (mut advanced_at, mut drawn_at) = (Instant::now(), None::<Instant>);
@@ -193,9 +198,8 @@ fn draw(mut output: BufWriter<File>, inbox: &Receiver<Command>, tell: &dyn Fn(Op
                 (Command::Reopen, _) => {
                     terminal::disable_raw_mode().and_then(|()| terminal::enable_raw_mode())?;
                     IS_OPEN.store(true, SeqCst);
-                    queue!(terminal.backend_mut(), terminal::EnterAlternateScreen)?;
-                    let area = terminal.get_frame().area();
-                    terminal.resize(area)?;
+                    queue!(output, terminal::EnterAlternateScreen, cursor::Hide)?;
+                    painter = Painter::default();
                 }
                 (Command::Say(message), Some(dashboard)) => dashboard.say(message),
                 (Command::Notify(notices), Some(dashboard)) => dashboard.notify(notices),
@@ -208,18 +212,18 @@ fn draw(mut output: BufWriter<File>, inbox: &Receiver<Command>, tell: &dyn Fn(Op
                     dashboard.press(key).inspect(|&request| tell(Some(request)));
                     // The next key may depend on what this one brings into view.
                     if !inbox.is_empty() {
-                        dashboard.draw(&mut ratatui::buffer::Buffer::empty(terminal.get_frame().area()));
+                        dashboard.draw(&mut ratatui::buffer::Buffer::empty(area()?));
                     }
                 }
+                // Even if the size is as before, the terminal may have moved what it showed.
+                (Command::Input(Event::Resize(..)), _) => painter = Painter::default(),
                 _ => {}
             }
         }
         let is_due = is_stale && (playing.is_some() || drawn_at.is_none_or(|at| at.elapsed() >= pace));
         if let Some(dashboard) = shown.as_mut().filter(|_| (is_urgent || is_due) && IS_OPEN.load(SeqCst)) {
             let used = thread_cpu_time();
-            queue!(terminal.backend_mut(), BeginSynchronizedUpdate)?;
-            terminal.draw(|frame| dashboard.draw(frame.buffer_mut()))?;
-            execute!(terminal.backend_mut(), EndSynchronizedUpdate)?;
+            painter.paint(&mut output, area()?, |buffer| dashboard.draw(buffer))?;
             pace = pace_for(Duration::from_nanos(thread_cpu_time() - used)).max(least_pace);
             (is_stale, drawn_at) = (false, if is_due { Some(Instant::now()) } else { drawn_at });
         }

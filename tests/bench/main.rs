@@ -5,12 +5,16 @@ mod kernels;
 mod long_recording;
 mod observing;
 mod remote;
+mod stacks;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../e2e/support/mod.rs"]
 mod support;
 mod traces;
+mod week;
 
-const PARTS: [(&str, fn()); 14] = [
+const PARTS: [(&str, fn()); 16] = [
+    // First, since it measures the memory of this process.
+    ("week", week::measure),
     ("baselines", baselines::measure),
     ("first-frame", kernels::first_frame),
     ("kernel-cost", kernels::cost_of_recording),
@@ -23,6 +27,7 @@ const PARTS: [(&str, fn()); 14] = [
     ("long-recording", long_recording::measure),
     ("import", traces::import),
     ("tracing", traces::tracing),
+    ("stacks", stacks::beside_perf),
     ("ssh", remote::link),
     ("ranks", remote::ranks),
 ];

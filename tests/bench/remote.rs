@@ -62,6 +62,7 @@ pub fn ranks() {
         drop(story.close());
     };
     rayon::iter::ParallelIterator::for_each(rayon::iter::IntoParallelIterator::into_par_iter(0..RANKS), write);
+    rustix::fs::sync();
     let (time, peak, printed) = crate::traces::timed(&sandbox, "prlimit --nofile=256 $DROPOFF report out", 3);
     assert_has(&printed, "held up by rank 700");
     println!("{RANKS} ranks of an hour each, with 256 descriptors: {time:.2} s, {peak:.0} MiB");

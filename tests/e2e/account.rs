@@ -309,3 +309,19 @@ fn watch_a_quota() {
     assert_near(report["job"]["quota_cpus"].number(), 0.2, 1e-6);
     assert!(report["job"]["throttled_s"].number() > 0.0, "{}", report["job"]);
 }
+
+#[test]
+fn in_a_pid_namespace_it_watches_the_right_processes_or_refuses() {
+    let sandbox = Sandbox::new();
+    succeed(sandbox.command("cp").args([BINARY, "."]));
+    let inside = |options: &str, command: &str| {
+        sandbox.shell(&format!("{}unshare --pid --fork {options} {} ./dropoff {command}", as_root(), as_nobody()))
+    };
+    succeed(&mut inside("--mount-proc", "watch -o x.drop -- sleep 1"));
+    let report: Value = serde_json::from_str(&succeed(&mut inside("", "report --json x.drop"))).unwrap();
+    assert_eq!(longest_wait(report["threads"].named("sleep")), "timer");
+    assert_has(&succeed(&mut inside("--mount-proc", "run vortex --device host --set steps=5 -o y.drop")), "Kernels");
+    let refused = inside("", "watch -o z.drop -- touch ran").output().unwrap();
+    assert_has(&String::from_utf8_lossy(&refused.stderr), "another PID namespace");
+    assert!(!sandbox.path("ran").exists());
+}

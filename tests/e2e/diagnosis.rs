@@ -299,3 +299,21 @@ fn timed_operations_show_how_a_device_is_fed() {
     only(with_launches(10_000, 9900, 0, (None, &blocked), 80), Cause::QueueFull, 0.0, 0.0);
     only(with_launches(10_000, 9900, 0, plain, 30), Cause::Hung, 3.0, 0.1);
 }
+
+#[test]
+fn a_loader_that_starts_to_sleep_is_named_behind_the_pipe_and_its_helpers_are_not() {
+    let mut story = Story::new(Tape::in_memory(), Mode::Watch, 2);
+    let [trainer, pool, loader, helper] = ["trainer", "pool", "loader", "helper"].map(|name| story.thread(name));
+    for tick in 0..200 {
+        let (share, wait, wakeups) = if tick < 100 { (0.9, Wait::Pipe, 4) } else { (0.2, Wait::Timer, 1) };
+        story.spend(trainer, share, 0.0, Wait::Pipe);
+        story.spend(pool, share, 0.0, Wait::Lock);
+        story.spend(loader, 0.02, 0.0, wait);
+        story.spend(helper, 0.002, 0.0, Wait::Pipe);
+        [trainer, pool, loader, helper].into_iter().for_each(|id| story.batch.add(id, Metric::Wakeups, wakeups));
+        story.tick();
+    }
+    let found = only(findings(&story.close()), Cause::PipeWait, 10.0, 0.2);
+    assert_has(&found.summary, ": trainer waits on a pipe");
+    assert_has(&found.evidence.join(" "), "loader mostly sleeps");
+}

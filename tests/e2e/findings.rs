@@ -33,6 +33,14 @@ fn the_quick_cases_of_the_scoreboard_are_judged_rightly() {
 }
 
 #[test]
+fn the_tail_of_a_build_is_named_by_its_command() {
+    let sandbox = Sandbox::alone();
+    sandbox.write("Makefile", "all: a b\na:\n\t-timeout 7 md5sum /dev/zero\nb:\n\t-timeout 3 sha1sum /dev/zero\n");
+    let (report, _) = sandbox.watch(&["make", "-sj2"]);
+    assert_has(&report["findings"].to_string(), "Most of what is left is `md5sum /dev/zero`");
+}
+
+#[test]
 fn the_tour_ends_with_its_lock_and_its_growing_pool() {
     let report = Sandbox::alone().record("run tour --device host --set phase=4s --set size=256");
     assert!(

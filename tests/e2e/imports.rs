@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::support::pty::Terminal;
-use crate::support::traces::{gzipped, training};
+use crate::support::traces::{LOG, gzipped, nsight_export, training};
 use crate::support::*;
 
 fn import(contents: impl AsRef<[u8]>, options: &str) -> Value {
@@ -84,13 +84,6 @@ fn a_trace_too_large_to_sort_in_memory_is_still_exact() {
     assert_near(report["devices"][0]["busy_s"].number(), 40_000.0 * 2_089_002.0 / 1e9, 1e-6);
 }
 
-const LOG: &str = "timestamp, index, utilization.gpu [%], memory.used [MiB], power.draw [W]
-2026/03/31 10:00:00.000, 0, 90 %, 12345 MiB, 200.50 W
-2026/03/31 10:00:00.002, 1, [N/A], 100 MiB, 50.00 W
-2026/03/31 10:00:01.000, 0, 60 %, 12000 MiB, 100.50 W
-2026/03/31 10:00:01.002, 1, [N/A], 100 MiB, 50.00 W
-";
-
 #[test]
 fn a_log_gives_the_same_figures_however_it_is_saved() {
     let figures = |report: Value| {
@@ -151,14 +144,7 @@ fn a_dmon_log_shows_a_drop_but_claims_no_cause() {
 #[test]
 fn an_nsight_export_is_read_with_what_tables_it_has() {
     let sandbox = Sandbox::new();
-    let script = "
-        CREATE TABLE StringIds (id INTEGER PRIMARY KEY, value); INSERT INTO StringIds VALUES (1, 'solve(float*)'), (2, 'cudaMalloc_v3020'), (3, 'cudaLaunchKernel_v7000');
-        CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, globalPid, deviceId, streamId, correlationId, demangledName);
-        CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, nameId);
-        CREATE TABLE steps AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3000) SELECT i, i * 1000000 AS t FROM n;
-        INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME SELECT t, t + 600000, (9 << 24) + 9, 0, 2 FROM steps UNION ALL SELECT t + 600000, t + 605000, (9 << 24) + 9, i, 3 FROM steps;
-        INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL SELECT t + 610000, t + 990000, 9 << 24, 5, 7, i, 1 FROM steps;";
-    rusqlite::Connection::open(sandbox.path("export")).unwrap().execute_batch(script).unwrap();
+    rusqlite::Connection::open(sandbox.path("export")).unwrap().execute_batch(&nsight_export(3000)).unwrap();
     let report = sandbox.json("report --json export");
     assert_eq!([&report["devices"][0]["id"], &report["findings"][0]["cause"]], ["5", "raw-allocation"]);
     assert_eq!(report["kernels"].named("solve(float*)")["total_s"], 1.14);

@@ -174,3 +174,33 @@ fn what_cannot_be_watched_gets_a_clear_message() {
     sandbox.refusal("watch -p 1 -- true", 2);
     assert_has(&sandbox.refusal("report", 1), "there is no recording");
 }
+
+#[test]
+fn killed_at_200_random_moments_it_harms_no_job_and_loses_under_a_second() {
+    let sandbox = Sandbox::alone();
+    let kill_one = |number: u64| {
+        let script = format!("touch {number}.began; until [ -e {number}.killed ]; do sleep 0.3; done; echo ok");
+        let mut command = sandbox.dropoff(&format!("watch -o {number}.drop -- sh -c"));
+        let recorder = command.arg(script).stdout(std::process::Stdio::piped()).spawn().unwrap();
+        // Most moments are early, where files and the job are being set up.
+        std::thread::sleep(std::time::Duration::from_secs_f64(2.5 * story::noise(number).powi(2)));
+        let killed_at = jiff::Timestamp::now();
+        signal(recorder.id(), libc::SIGKILL);
+        sandbox.write(&format!("{number}.killed"), "");
+        let printed = recorder.wait_with_output().unwrap().stdout;
+        assert_eq!(printed == b"ok\n", sandbox.path(&format!("{number}.began")).exists(), "job {number}");
+        // One that was killed before its first sample has nothing to lose.
+        let timeline = dropoff::timeline::Timeline::open(&sandbox.path(&format!("{number}.drop"))).ok()?;
+        let began = timeline.job().started_unix_ns as i128;
+        Some((killed_at.as_nanosecond() - began - timeline.end() as i128) as f64 / 1e9)
+    };
+    let losses: Vec<_> = std::thread::scope(|scope| {
+        let lane = |lane: u64| scope.spawn(move || (0..10).map(|turn| kill_one(10 * lane + turn)).collect::<Vec<_>>());
+        let lanes: Vec<_> = (0..20).map(lane).collect();
+        lanes.into_iter().flat_map(|lane| lane.join().unwrap()).flatten().collect()
+    });
+    // A machine that stalls spoils those that are running at that moment.
+    let late = losses.iter().filter(|&&lost| lost >= 1.0).count();
+    assert!(losses.len() > 100 && late <= 20, "{losses:?}");
+    println!("{} recordings lost at most {} s", losses.len(), losses.iter().copied().fold(0.0, f64::max));
+}

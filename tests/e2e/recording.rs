@@ -8,7 +8,7 @@ use dropoff::record::{HEADER_BYTES, Tape};
 use dropoff::report::Summary;
 use dropoff::timeline::{Grid, Timeline};
 
-use crate::support::story::{Story, eventful};
+use crate::support::story::{Story, TICK, eventful};
 use crate::support::*;
 
 /// A recording of one busy thread, and the offset at which each frame ends with the time reached.
@@ -113,6 +113,31 @@ fn every_format_version_still_opens_whole() {
             40
         );
     }
+}
+
+#[test]
+fn stacks_spinning_and_ranges_of_format_1_still_open() {
+    let path = project_file("tests/fixtures/format-1-stacks.drop");
+    if std::env::var_os("WRITE_FIXTURE").is_some() && !path.exists() {
+        let mut story = Story::new(Tape::create(&path).unwrap(), Mode::Watch, 2);
+        let (thread, range) = (story.thread("solver"), story.introduce(Range { name: "step".to_owned() }));
+        let tid = 1000;
+        let frames =
+            ["main", "solve"].map(|name| story.introduce(Function { name: name.into(), module: "app".into() }));
+        let stack = story.introduce(Stack { tid, frames: frames.into(), is_cut: false });
+        for _ in 0..20 {
+            story.spend(thread, 1.0, 0.0, Wait::Lock);
+            story.batch.add(stack, Metric::StackTime, TICK);
+            story.batch.add(thread, Metric::WaitSpin, TICK / 4);
+            story.batch.add(range, Metric::Entries, 3);
+            story.tick();
+        }
+        story.close();
+    }
+    let report = Sandbox::new().json(&format!("report --json {}", path.display()));
+    assert_eq!(report["functions"].named("solve")["callers"]["main"], 2.0);
+    assert_eq!(report["threads"][0]["wait_s"]["spin"], 0.5);
+    assert_eq!(report["ranges"].named("step")["count"], 60);
 }
 
 #[test]

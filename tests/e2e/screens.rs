@@ -115,3 +115,23 @@ fn no_sequence_of_keys_breaks_it() {
         assert!(text(&screen).contains('╭'));
     }
 }
+
+#[test]
+fn a_terminal_that_is_sent_only_the_changes_shows_each_frame_exactly() {
+    let (mut dashboard, mut painter) = (open(Mode::Run, RICH), dropoff::ui::Painter::default());
+    let mut terminal = vt100::Parser::new(40.try_into().unwrap(), 130.try_into().unwrap(), 0);
+    for key in "G+[[3z/日\r\x1b/idle\r\rjj\x1b\x1b\x1b?x0\r1z=g".chars() {
+        let (wanted, mut sent) = (after(&mut dashboard, &key.to_string(), 130, 40), Vec::new());
+        painter.paint(&mut sent, wanted.area, |buffer| buffer.clone_from(&wanted)).unwrap();
+        terminal.process(&sent);
+        for place in wanted.area.positions() {
+            let (cell, shown) = (&wanted[place], terminal.screen().cell(place.y, place.x).unwrap());
+            let colour =
+                |colour| if let Color::Indexed(n) = colour { vt100::Color::Idx(n) } else { Default::default() };
+            assert_eq!(shown.contents().trim(), cell.symbol().trim(), "{place} after {key:?}");
+            if !cell.symbol().trim().is_empty() {
+                assert_eq!((shown.fgcolor(), shown.bgcolor()), (colour(cell.fg), colour(cell.bg)), "{place}");
+            }
+        }
+    }
+}

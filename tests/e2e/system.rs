@@ -182,3 +182,38 @@ fn every_one_of_512_cores_is_reachable_on_a_small_screen() {
         "core 511",
     );
 }
+
+#[test]
+fn fuzzed_files_of_the_kernel_are_read_safely() {
+    let stat = format!("1 (x) S {}\n", "5 ".repeat(49));
+    let status = "Name:\tx\nVmSwap:\t4 kB\nCpus_allowed_list:\t0-3\nvoluntary_ctxt_switches:\t5\n";
+    let good = [
+        ("proc/self/mountinfo", "30 1 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"),
+        ("proc/PID/cgroup", "0::/\n"),
+        ("sys/fs/cgroup/cpu.max", "200000 100000\n"),
+        ("sys/fs/cgroup/cpu.stat", "nr_periods 5\nnr_throttled 2\nthrottled_usec 70\n"),
+        ("sys/fs/cgroup/cpuset.cpus.effective", "0-1,3\n"),
+        ("sys/fs/cgroup/cpu.pressure", "some avg10=0.00 avg60=0.00 avg300=0.00 total=12\n"),
+        ("proc/stat", "cpu  1 0 2 3 0 0 0 4 0 0\ncpu0 1 0 2 3 0 0 0 4 0 0\n"),
+        ("proc/meminfo", "MemTotal: 800 kB\nMemAvailable: 400 kB\nSwapTotal: 8 kB\nSwapFree: 4 kB\n"),
+        ("proc/PID/statm", "100 50 10 1 0 20 0\n"),
+        ("proc/PID/io", "read_bytes: 4096\nwrite_bytes: 512\n"),
+        ("proc/PID/task/PID/schedstat", "1000 200 3\n"),
+        ("proc/PID/task/PID/syscall", "7 0x7ffd10 0x2 0xffffffff 0x0 0x0 0x0 0x7ffd00 0x7f00\n"),
+        ("proc/PID/task/PID/children", ""),
+        ("proc/PID/task/PID/stat", &stat),
+        ("proc/PID/status", status),
+        ("proc/PID/task/PID/status", status),
+    ];
+    fuzz::fuzz(300, || {
+        move |dice| {
+            let mut staged = Staged::new(0..2, &good);
+            for _ in 0..6 {
+                for (path, text) in [0; 3].map(|_| dice.pick(&good)) {
+                    staged.put(path, &String::from_utf8_lossy(&dice.damaged(text.as_bytes())));
+                }
+                assert!(staged.sample().rate(Id::JOB, Metric::Cpu).is_finite());
+            }
+        }
+    });
+}

@@ -53,7 +53,7 @@ fn reason(waiters: &[&Actor], is_one_at_a_time: bool) -> Reason {
 /// How much the threads' running time varies from sample to sample: each one's, summed, and their total's.
 fn variances(shift: &Shift, actors: &[&Actor]) -> (f64, f64) {
     let ids: Vec<_> = actors.iter().flat_map(|actor| &actor.threads).map(|&(id, _)| id).take(64).collect();
-    let (span, interval) = (shift.after.spans[0], shift.timeline.job().interval.max(1));
+    let (span, interval) = (shift.after.spans[0], shift.timeline.job().interval);
     let grid = Grid { start: span.start, step: interval, columns: (span.length() / interval).clamp(1, 50) as usize };
     let window = shift.timeline.series_of(grid, &ids);
     let rows: Vec<Vec<f64>> = ids

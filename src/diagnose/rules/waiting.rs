@@ -91,11 +91,16 @@ pub fn upstream(shift: &Shift) -> Option<Reason> {
             || (wait == Wait::Timer && shift.share(Sink::Waiting(wait)) >= HAS_A_PART)
     };
     let waits = OWN_WAITS.into_iter().filter(is_root);
-    let (wait, slow) = waits
+    let (wait, mut slow) = waits
         .map(|wait| (wait, slowed_by(shift, wait)))
         .filter(|(_, slow)| !slow.iter().all(is_waiter))
         .max_by_key(|(wait, slow)| (*wait != Wait::Timer, slow.len()))?;
-    let mut reason = reason(shift, wait, &slow)?;
+    // Beside a thread that began to wait on a pipe, those that always did are only helpers.
+    let has_turned = |actor: &&Actor| actor.gain(Sink::Waiting(wait)) >= HAS_A_PART;
+    if wait == Wait::Pipe && slow.iter().any(has_turned) {
+        slow.retain(has_turned);
+    }
+    let mut reason = reason(shift, wait, &slow)?.shown_by(other_ends(shift, wait));
     reason.because += &format!(
         ", and {} for {}",
         names::doing(&waiters, "waits", "wait"),
@@ -110,6 +115,11 @@ pub fn direct(shift: &Shift) -> Option<Reason> {
         .max_by(|&a, &b| shift.share(Sink::Waiting(a)).total_cmp(&shift.share(Sink::Waiting(b))))?;
     let waiters = shift.losers(Sink::Waiting(wait));
     let reason = reason(shift, wait, &waiters).filter(|_| shift.share(Sink::Waiting(wait)) >= HAS_A_PART)?;
+    Some(reason.shown_by(other_ends(shift, wait)))
+}
+
+/// The threads that may hold up a pipe, in words.
+fn other_ends(shift: &Shift, wait: Wait) -> Vec<String> {
     let is_other = |actor: &&Actor| wait == Wait::Pipe && actor.after.wait(Wait::Pipe) < HARDLY;
     let (busy, asleep) = (shift.those(|actor| actor.after.active() >= NEVER_WAITS), slowed_by(shift, Wait::Timer));
     let suspects = [(busy, "never waits"), (asleep, "mostly sleeps")]
@@ -122,5 +132,5 @@ pub fn direct(shift: &Shift) -> Option<Reason> {
             amount(actor.after.account.running)
         )
     };
-    Some(reason.shown_by(suspects.map(hint)))
+    suspects.map(hint).collect()
 }

@@ -56,8 +56,12 @@ impl Dashboard {
             70..120 => 22,
             _ => 32,
         };
-        let finest =
-            if timeline.subject_count() > CROWDED { job.interval.max(SECOND / 2) } else { job.interval }.min(SECOND);
+        let finest = match () {
+            // One new column a frame is the fewest bytes.
+            () if crate::ui::screen::is_in_ssh_login() => SECOND,
+            () if timeline.subject_count() > CROWDED => job.interval.clamp(SECOND / 2, SECOND),
+            () => job.interval.min(SECOND),
+        };
         let axis = self.playhead.lay_out((body.width - gutter - 2).into(), timeline.end(), finest, self.is_growing);
         let (end, time) = (self.playhead.visible_end(timeline.end()), self.playhead.time(timeline.end()));
         let shown = Span::new(axis.start, axis.span().end.min(end));

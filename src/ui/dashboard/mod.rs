@@ -116,7 +116,8 @@ impl Dashboard {
             let began = thread_cpu_time();
             self.findings = diagnose::findings(&self.timeline);
             self.results = self.timeline.results();
-            self.diagnosed = (end, end + ((thread_cpu_time() - began) * 300).clamp(SECOND * 9 / 10, 10 * SECOND));
+            let cost = thread_cpu_time() - began;
+            self.diagnosed = (end, end + (cost * 300).clamp(SECOND * 9 / 10, (cost * 100).max(10 * SECOND)));
         }
     }
 

@@ -1,4 +1,4 @@
-//! Traces of the tests' own making, in the PyTorch profiler's format.
+//! Traces of the tests' own making, in other tools' formats.
 
 use std::fmt::Write;
 
@@ -59,4 +59,28 @@ pub fn training(steps: u64, rank: u32, collective: u64) -> String {
 pub fn gzipped(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     std::io::Write::write_all(&mut encoder, bytes).and_then(|()| encoder.finish()).unwrap()
+}
+
+pub const LOG: &str = "timestamp, index, utilization.gpu [%], memory.used [MiB], power.draw [W]
+2026/03/31 10:00:00.000, 0, 90 %, 12345 MiB, 200.50 W
+2026/03/31 10:00:00.002, 1, [N/A], 100 MiB, 50.00 W
+2026/03/31 10:00:01.000, 0, 60 %, 12000 MiB, 100.50 W
+2026/03/31 10:00:01.002, 1, [N/A], 100 MiB, 50.00 W
+";
+
+pub const DMON: &str = "#Date       Time        gpu   pwr gtemp mtemp    sm   mem
+#YYYYMMDD   HH:MM:SS    Idx     W     C     C     %     %
+ 20260331   10:00:00    0   200    60     -    95    10
+ 20260331   10:00:01    0   200    60     -    30    10
+";
+
+/// The statements that make an Nsight export, in which each step allocates and then launches.
+pub fn nsight_export(steps: u32) -> String {
+    format!("
+        CREATE TABLE StringIds (id INTEGER PRIMARY KEY, value); INSERT INTO StringIds VALUES (1, 'solve(float*)'), (2, 'cudaMalloc_v3020'), (3, 'cudaLaunchKernel_v7000');
+        CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, globalPid, deviceId, streamId, correlationId, demangledName);
+        CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, nameId);
+        CREATE TABLE steps AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {steps}) SELECT i, i * 1000000 AS t FROM n;
+        INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME SELECT t, t + 600000, (9 << 24) + 9, 0, 2 FROM steps UNION ALL SELECT t + 600000, t + 605000, (9 << 24) + 9, i, 3 FROM steps;
+        INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL SELECT t + 610000, t + 990000, 9 << 24, 5, 7, i, 1 FROM steps;")
 }
