@@ -163,7 +163,7 @@ impl Summary {
                 .job
                 .throttled_s
                 .filter(|&s| s > 0.0)
-                .map_or(String::new(), |s| format!(", throttled by a quota for {}", time(s)));
+                .map_or(String::new(), |s| format!("; a quota held CPUs back for {} in all", time(s)));
             writeln!(out, "CPU      {}, a mean of {}{capacity} CPUs{throttled}", time(cpu_s), cpus(cpu_s))?;
         }
         let sizes = [

@@ -146,7 +146,11 @@ impl Calls {
                 .iter()
                 .any(|start| function.module.starts_with(start))
         };
-        let entry = frames.clone().take_while(is_system).filter(|function| !function.name.contains("+0x")).last();
+        // Neither an offset nor the start of a thread says what a library was asked to do.
+        let is_telling = |function: &&FunctionTotals| {
+            !["+0x", "clone", "start_thread"].iter().any(|part| function.name.contains(part))
+        };
+        let entry = frames.clone().take_while(is_system).filter(is_telling).last();
         let library = entry.map_or(innermost.module.as_str(), |entry| &entry.name);
         match frames.find(|function| !is_system(function)).filter(|caller| caller.name != CUT) {
             _ if !is_system(&innermost) => crate::model::text::brief(&innermost.name).into_owned(),

@@ -165,7 +165,7 @@ fn draw_flames(view: &View, calls: &Calls, chosen: &FunctionTotals, area: Rect, 
         let place = Rect {
             x: left,
             y: area.y + 1 + (flame.depth - first) as u16,
-            width: right.saturating_sub(left).max(2) - 1,
+            width: right.saturating_sub(left + 1),
             height: 1,
         }
         .intersection(area);
@@ -178,6 +178,8 @@ fn draw_flames(view: &View, calls: &Calls, chosen: &FunctionTotals, area: Rect, 
         };
         let style = view.theme.style(ink).add_modifier(Modifier::REVERSED);
         buffer.set_style(place, style);
-        put_start(buffer, place, &brief(&function.name), style);
+        if place.width > 2 {
+            put_start(buffer, place, &brief(&function.name), style);
+        }
     }
 }
