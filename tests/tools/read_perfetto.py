@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from perfetto.protos.perfetto.trace import perfetto_trace_pb2  # type: ignore[import-untyped]
+from perfetto.protos.perfetto.trace import perfetto_trace_pb2
 
 
 def main() -> None:
