@@ -76,13 +76,16 @@ impl Terminal {
     #[track_caller]
     pub fn wait_until(&mut self, what: &str, holds: impl Fn(&str) -> bool) -> String {
         let began = Instant::now();
-        while !holds(&self.screen()) {
+        while self.is_within_a_frame() || !holds(&self.screen()) {
             assert!(began.elapsed() < PATIENCE, "gave up waiting for {what} on:\n{}", self.screen());
             self.read_some(Duration::from_millis(50));
         }
-        // The rest of the frame.
-        while self.read_some(Duration::ZERO) {}
         self.screen()
+    }
+
+    /// A real terminal shows a synchronized update only once it is whole.
+    fn is_within_a_frame(&self) -> bool {
+        memchr::memmem::rfind(&self.received, b"\x1b[?2026h") > memchr::memmem::rfind(&self.received, b"\x1b[?2026l")
     }
 
     #[track_caller]
