@@ -31,13 +31,15 @@ fn own_binary() -> io::Result<(u64, u32)> {
 /// One command on one line, so that the shell has read all of it, and no more, before anything else is sent.
 fn script(size: u64, checksum: u32) -> String {
     let (identity, name) = (identity(), format!("{}-{checksum:08x}", env!("CARGO_PKG_VERSION")));
+    // Hosts may share a home, and a copy that another is already running must not be replaced.
+    let place = r#"{ ln "$new" "$own" 2>/dev/null || "$own" agent --identity </dev/null || mv "$new" "$own"; }"#;
     [
         format!(r#"{{ d="${{XDG_CACHE_HOME:-$HOME/.cache}}/dropoff"; own="$d/dropoff-{name}""#),
         r#"for b in "$own" "$(command -v dropoff)" "$HOME/.cargo/bin/dropoff" "$HOME/.local/bin/dropoff""#.to_owned(),
         format!(r#"do [ "$("$b" agent --identity 2>/dev/null </dev/null)" = "{identity}" ] && exec "$b" agent; done"#),
         format!(r#"echo; echo "{MARK}lacks $(uname -sm)"; new="$own.$$""#),
-        format!(r#"if why=$( (umask 077; mkdir -p "$d" && [ -O "$d" ] && chmod 700 "$d" && head -c {size} >"$new" && chmod 700 "$new" && "$new" agent --identity </dev/null && mv "$new" "$own") 2>&1)"#),
-        format!(r#"then find "$d" -name 'dropoff-*' -mtime +30 -exec rm -f {{}} + 2>/dev/null; echo "{MARK}copied $own"; exec "$own" agent; fi"#),
+        format!(r#"if why=$( (umask 077; mkdir -p "$d" && [ -O "$d" ] && chmod 700 "$d" && head -c {size} >"$new" && chmod 700 "$new" && "$new" agent --identity </dev/null && {place}) 2>&1)"#),
+        format!(r#"then rm -f "$new"; find "$d" -name 'dropoff-*' -mtime +30 -exec rm -f {{}} + 2>/dev/null; echo "{MARK}copied $own"; exec "$own" agent; fi"#),
         format!(r#"rm -f "$new"; printf '%s' "{MARK}failed $why" | tr '\n' ' '; echo; exit 1; }}"#),
     ]
     .join("; ")

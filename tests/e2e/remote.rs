@@ -153,3 +153,13 @@ fn a_host_that_cannot_run_it_or_sends_nonsense_is_named() {
     }
     assert_has(&Sandbox::new().refusal("ssh -- x", 2), "<HOST>");
 }
+
+#[test]
+fn hosts_that_share_a_home_can_all_copy_the_binary_at_once() {
+    for _ in 0..8 {
+        let sandbox = Sandbox::new().with("DROPOFF_SSH", "sh fake");
+        sandbox.write("fake", "PATH=/usr/bin:/bin exec sh");
+        sandbox.output("ssh a b c d -- watch -o out/{host}.drop -- true");
+        assert_eq!(["out", ".cache/dropoff"].map(|folder| sandbox.path(folder).read_dir().unwrap().count()), [4, 1]);
+    }
+}
