@@ -46,9 +46,8 @@ fn prometheus_scrapes_figures_and_findings_and_promtool_has_no_complaint() {
     eventually("the names are seen", || value("count(count%20by(pool)(dropoff_thread_seconds_total))") == Some(51.0));
     sandbox.write("scrape", get(port, "/metrics"));
     assert_eq!(succeed(&mut sandbox.shell("promtool check metrics <scrape 2>&1")), "");
-    assert!(
-        std::fs::read_to_string("/proc/net/tcp").unwrap().contains(&format!("0100007F:{port:04X} 00000000:0000 0A"))
-    );
+    // One that listened on every address would answer on the second too.
+    assert_eq!(["127.0.0.1", "127.0.0.2"].map(|address| TcpStream::connect((address, port)).is_ok()), [true, false]);
     assert_has(&sandbox.refusal(&format!("watch --metrics {port} -- touch started"), 1), "another port");
     assert!(!sandbox.path("started").exists());
     signal(watcher.pid(), libc::SIGTERM);
